@@ -1,0 +1,1 @@
+"""The recipes: YAML files that ship with the package."""

@@ -1,0 +1,65 @@
+"""The loop's own pretraining step, on a batch that is already on the device."""
+
+import statistics
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from vit.train.config import OptimConfig, TrainConfig
+from vit.train.distributed import World
+from vit.train.hardware import pick_device
+from vit.train.plan import Draw
+from vit.train.setup import set_up
+from vit.train.speed import matrix_ceiling, peak_memory, seconds_for
+from vit.train.task import Batch
+from vit.vision.sources import ImageFiles
+
+from .config import MAEConfig
+from .model import MAE
+from .task import MaskedImages, Pretraining
+
+ROUNDS = 5
+SECONDS_A_ROUND = 1
+
+
+class Noise(MaskedImages):
+    def load(self, draw: Draw) -> Batch:
+        shape = (len(draw), *self.model.image_size, self.model.channels)
+        images = torch.randint(256, shape, dtype=torch.uint8).permute(0, 3, 1, 2)
+        return Batch(self.complete({"images": images}, draw), {})
+
+
+class TimedStep:
+    """Each call takes one optimiser step on one micro-batch."""
+
+    def __init__(self, model: MAEConfig, train: TrainConfig) -> None:
+        self.device = pick_device(train.device)
+        task = Pretraining(MAE(model), Noise(ImageFiles(Path(), []), model.encoder))
+        self.stepper, self.layout = set_up(task, train, OptimConfig(), 1, World(self.device))
+        batch = task.data.load(Draw.of(range(self.layout.micro_batch))).tensors
+        self.batch = {name: tensor.to(self.device) for name, tensor in batch.items()}
+
+    def __call__(self) -> None:
+        self.stepper.step([self.batch], passes=1, rate=1e-4)
+
+
+def bench(model: MAEConfig, train: TrainConfig) -> dict[str, Any]:
+    step = TimedStep(model, train)
+    device, layout = step.device, step.layout
+    first = seconds_for(step, device)
+    repeats = max(round(SECONDS_A_ROUND / seconds_for(step, device)), 1)
+    seconds = statistics.median(seconds_for(step, device, repeats) for _ in range(ROUNDS))
+    memory = peak_memory(device)
+    ceiling = matrix_ceiling(device, layout.precision)
+    speed = layout.micro_batch / seconds
+    return {
+        key: asdict(layout)[key] for key in ("device", "precision", "compiled", "micro_batch")
+    } | {
+        "images_per_s": speed,
+        "share_of_ceiling": speed * model.training_flops / ceiling,
+        "ceiling_tflops": ceiling / 1e12,
+        "peak_memory_gb": memory / 1e9,
+        "first_step_seconds": first,
+    }

@@ -1,0 +1,63 @@
+"""Pictures of what an MAE predicts."""
+
+from collections.abc import Sequence
+
+import torch
+from einops import rearrange
+from PIL.Image import Image
+from torch import Tensor
+
+from vit.vision.drawing import labelled_grid, to_picture
+
+from .config import visible_count
+from .masking import random_order
+from .model import MAE
+from .restore import restore_statistics
+
+MASK_GREY = 128
+
+
+@torch.no_grad()
+def reconstruct(model: MAE, images: Tensor, order: Tensor, visible: int) -> dict[str, Tensor]:
+    """The `masked`, `prediction` and `pasted` versions of `images`; all uint8 [B, C, H, W]."""
+    config, cutter = model.config.encoder, model.encoder.patches
+    images, order = images.to(cutter.mean.device), order.to(cutter.mean.device)
+    predicted, shown = model.predict(images, order, visible).float(), order[:, :visible]
+    if model.config.target == "normalised":
+        each = zip(predicted.cpu(), cutter(images, shown).cpu(), shown.cpu(), strict=True)
+        predicted = torch.stack([restore_statistics(*one, config) for one in each]).to(predicted)
+    prediction = cutter.to_images(predicted)
+
+    seen = (order.argsort() < visible).view(-1, 1, *config.grid)
+    seen = seen.repeat_interleave(config.patch_size, 2).repeat_interleave(config.patch_size, 3)
+    return {
+        "masked": images.where(seen, MASK_GREY).cpu(),
+        "prediction": prediction.cpu(),
+        "pasted": images.where(seen, prediction).cpu(),
+    }
+
+
+def reconstruction_grid(
+    model: MAE,
+    images: Tensor,  # uint8 [B, C, tiles * H, tiles * W]
+    mask_ratios: Sequence[float] = (),
+    seed: int = 0,
+) -> Image:
+    """A row for each image: the original, then three panels for each mask ratio.
+
+    An image larger than the model's input is cut into tiles, which are masked one by one.
+    """
+    config = model.config.encoder
+    tiles = images.shape[2] // config.image_size[0]
+    pieces = rearrange(images, "b c (y h) (x w) -> b (y x) c h w", y=tiles, x=tiles)
+    orders = random_order(config.patches, len(images) * tiles**2, seed).chunk(len(images))
+    titles, rows = ["original"], [[to_picture(image)] for image in images]
+    for ratio in mask_ratios or [model.config.mask_ratio]:
+        titles += [f"masked {ratio:.0%}", "prediction", "prediction + visible"]
+        if model.config.target == "normalised":
+            titles[-2] += "\n(brightness estimated)"
+        for row, batch, order in zip(rows, pieces, orders, strict=True):
+            panels = reconstruct(model, batch, order, visible_count(config.patches, ratio))
+            for panel in panels.values():
+                row.append(to_picture(rearrange(panel, "(y x) c h w -> c (y h) (x w)", y=tiles)))
+    return labelled_grid(titles, rows)

@@ -1,0 +1,77 @@
+"""MAE pretraining, as a task for the shared loop."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from PIL.Image import Image
+from torch import Tensor, nn
+
+from vit.train.loop import Result, train
+from vit.train.plan import Draw
+from vit.train.store import read_model
+from vit.train.task import Task, Tensors
+from vit.vision.dataset import Images
+from vit.vision.sources import find_splits
+
+from .config import PretrainConfig
+from .convert import KIND, adapted, from_stored
+from .masking import random_order
+from .model import MAE
+from .pictures import reconstruction_grid
+
+PREVIEW_IMAGES = 6
+
+
+class MaskedImages(Images):
+    """Adds each image's mask, as `order`. An evaluation set's masks are the same every time."""
+
+    def complete(self, tensors: Tensors, draw: Draw) -> Tensors:
+        return tensors | {"order": random_order(self.model.patches, draw, self.seed)}
+
+
+class Pretraining(Task):
+    unit = "images"
+    model: MAE
+    data: MaskedImages
+    val: MaskedImages | None
+
+    def forward(self, batch: Tensors) -> tuple[Tensor, int]:
+        losses = self.model(batch["images"], batch["order"])
+        return losses.sum(), len(losses)
+
+    def description(self) -> dict[str, Any]:
+        return {"kind": KIND} | asdict(self.model.config)
+
+    def blocks(self) -> list[nn.Module]:
+        return [*self.model.encoder.blocks, *self.model.decoder.blocks]
+
+    def fusable(self) -> list[Callable[..., Tensor]]:
+        return [self.model.encoder.tokenise, self.model.decoder.tokenise, self.model.error]
+
+    def preview(self) -> dict[str, Image]:
+        files = (self.val or self.data).files
+        spread = np.unique(np.linspace(0, len(files) - 1, PREVIEW_IMAGES).astype(int))
+        batch = Images(files, self.model.config.encoder).load(Draw.of(spread)).tensors
+        return {"reconstruction": reconstruction_grid(self.model, batch["images"])} if batch else {}
+
+
+def pretrain(config: PretrainConfig) -> Result:
+    """Start or resume the pretraining run that `config` describes."""
+    return train(build_task, config)
+
+
+def build_task(config: PretrainConfig) -> Pretraining:
+    files, held_out = find_splits(config.data, config.val)
+    if config.init is None:
+        model, origin = MAE(config.model.mae()), None
+    else:
+        stored = read_model(config.init)
+        model, origin = from_stored(stored), stored.fingerprint()
+        model = adapted(model, config.model.mae(model.config))
+    encoder = model.config.encoder
+    data = MaskedImages(files, encoder, config.augment, config.train.seed)
+    task = Pretraining(model, data, MaskedImages(held_out, encoder) if held_out else None)
+    task.origin = origin
+    return task

@@ -1,0 +1,93 @@
+"""Command-line flags, derived from the signatures and docstrings of the Python calls."""
+
+import difflib
+import inspect
+from argparse import ArgumentError
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from docstring_parser import parse as parse_docstring
+from jsonargparse import ArgumentParser, DefaultHelpFormatter, Namespace
+
+from vit.errors import UserError, require
+from vit.train.config import RunConfig
+
+
+class Help(DefaultHelpFormatter):
+    """Shows choices and defaults, and leaves out Python's type names."""
+
+    def _get_help_string(self, action: Any) -> str:
+        text = "" if action.help in (None, "_EMPTY_HELP_") else action.help.replace("%", "%%")
+        shown = action.default not in (None, (), "==SUPPRESS==") and action.nargs != 0
+        return f"{text} Default: %(default)s." if shown else text
+
+    def _get_default_metavar_for_optional(self, action: Any) -> str:
+        hint = getattr(action, "_typehint", None)
+        literals = [h for h in (hint, *get_args(hint)) if get_origin(h) is Literal]
+        choices = [choice for literal in literals for choice in get_args(literal)]
+        if choices and bool in get_args(hint):
+            choices += ["true", "false"]
+        return "{" + ",".join(choices) + "}" if choices else action.dest.split(".")[-1].upper()
+
+
+def new_parser(prog: str = "vitmae", **options: Any) -> ArgumentParser:
+    return ArgumentParser(
+        prog=prog, exit_on_error=False, print_config=None, formatter_class=Help, **options
+    )
+
+
+def call_parser(
+    prog: str, call: Callable[..., Any], required: Sequence[str] = ()
+) -> ArgumentParser:
+    """A flag for each parameter of `call`. A sequence takes several values after its flag."""
+    doc = parse_docstring(inspect.getdoc(call) or "")
+    helps = {parameter.arg_name: parameter.description for parameter in doc.params}
+    parser = new_parser(prog, description=doc.short_description)
+    for name, parameter in inspect.signature(call).parameters.items():
+        hint, options = parameter.annotation, {"help": helps.get(name)}
+        if get_origin(hint) is Sequence:
+            hint, options["nargs"] = get_args(hint)[0], "+"
+        if parameter.default is parameter.empty or name in required:
+            options["required"] = True
+        else:
+            options["default"] = parameter.default
+        parser.add_argument(f"--{name}", type=str if Path in get_args(hint) else hint, **options)
+    return parser
+
+
+def training_flags(
+    prog: str, call: Callable[..., Any], kind: type[RunConfig], flags: Sequence[str]
+) -> dict[str, Any]:
+    """The recipe and the settings that `flags` name, and no defaults: the recipe has its own."""
+    recipe = inspect.signature(call).parameters["config"].default
+    parser = new_parser(
+        prog,
+        usage="%(prog)s [--config RECIPE] --data DATA --out OUT [OPTIONS]",
+        description="A recipe's values replace the defaults below, and flags replace both.",
+    )
+    parser.add_argument("--config", type=str, default=recipe, help="A recipe, or a YAML file.")
+    parser.add_class_arguments(kind)
+    # The file may hold `data` and `out`, so whether they are missing is not yet known.
+    return dict(parse_flags(parser, flags, defaults=False, _skip_validation=True).items())
+
+
+def parse_flags(parser: ArgumentParser, flags: Sequence[str], **options: Any) -> Namespace:
+    known = [name for action in parser._actions for name in action.option_strings]
+    for flag in flags:
+        name = flag.partition("=")[0]
+        require(
+            not name.startswith("--") or name in known,
+            f"There is no option {name}.{suggest(name, known)}",
+        )
+    try:
+        return parser.parse_args(flags, **options)
+    except ArgumentError as error:
+        raise UserError(str(error)) from None
+
+
+def suggest(word: str, known: list[str]) -> str:
+    # Someone who types --steps is after --train.steps.
+    close = [name for name in known if name.endswith("." + word.lstrip("-"))]
+    close = close or difflib.get_close_matches(word, known, 1)
+    return f" Did you mean {close[0]}?" if close else ""

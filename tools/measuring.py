@@ -1,0 +1,38 @@
+"""`vitmae bench`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mae.config import PretrainConfig
+from vit.console import say
+from vit.train.config import Device, Precision
+
+from .settings import resolve
+
+
+def bench(
+    config: str | Path = "mae-base",
+    batch_size: int | None = None,
+    precision: Precision = "auto",
+    compile: bool = True,
+    device: Device = "auto",
+) -> dict[str, Any]:
+    """Time the pretraining step on this machine, with no data loading.
+
+    Args:
+        config: The recipe or YAML file whose model is timed.
+        batch_size: Images in the step. By default, the micro-batch that training would use.
+        precision: auto is what training would use.
+        compile: Compile the blocks first, as a long run does. It takes about a minute.
+        device: auto takes a GPU if there is one.
+    """
+    settings = resolve(PretrainConfig, config, {"data": "unused", "out": "unused"})
+    train = replace(settings.train, precision=precision, compile=compile, device=device)
+    if batch_size is not None:
+        train = replace(train, batch_size=batch_size, micro_batch=batch_size)
+    import mae.bench
+
+    init = mae.load(settings.init).config if settings.init else None
+    say("Compiling, then timing." if compile else "Timing.")
+    return mae.bench.bench(settings.model.mae(init), train)

@@ -1,0 +1,1 @@
+"""The Transformer itself: attention, blocks and positions. It knows no modality."""

@@ -1,0 +1,104 @@
+"""The Transformer block, and a stack of them. Shapes: B batch, T and S tokens, D width."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .attention import Attention
+from .config import StackConfig
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"gelu": F.gelu, "relu": F.relu}
+
+
+class MLP(nn.Module):
+    def __init__(self, config: StackConfig) -> None:
+        super().__init__()
+        self.fc1 = nn.Linear(config.width, config.mlp_width)
+        self.activation = ACTIVATIONS[config.activation]
+        self.fc2 = nn.Linear(config.mlp_width, config.width)
+
+    def forward(self, x: Tensor) -> Tensor:  # [B, T, D] -> [B, T, D]
+        return self.fc2(self.activation(self.fc1(x)))
+
+
+class Block(nn.Module):
+    """Self-attention, cross-attention if asked for, and an MLP, each on a residual branch."""
+
+    survival: Tensor | None
+
+    def __init__(self, config: StackConfig, drop_path: float = 0.0) -> None:
+        super().__init__()
+        self.pre_norm = config.norm == "pre"
+        self.dropout = config.dropout
+        # A tensor, so that blocks with different rates share one compiled graph.
+        survival = torch.tensor(1 - drop_path, device="cpu") if config.drop_path else None
+        self.register_buffer("survival", survival, persistent=False)
+
+        self.norm1 = nn.LayerNorm(config.width, config.norm_eps)
+        self.attn = Attention(config.width, config.heads)
+        if config.cross_attention:
+            self.cross_norm = nn.LayerNorm(config.width, config.norm_eps)
+            self.cross_attn = Attention(config.width, config.heads)
+        self.norm2 = nn.LayerNorm(config.width, config.norm_eps)
+        self.mlp = MLP(config)
+
+    def forward(
+        self,
+        x: Tensor,  # [B, T, D]
+        mask: Tensor | None = None,  # broadcasts to [B, heads, T - first, T]
+        context: Tensor | None = None,  # [B, S, D]
+        context_mask: Tensor | None = None,  # broadcasts to [B, heads, T - first, S]
+        first: int = 0,  # tokens before this one are attended to, but get no output
+    ) -> Tensor:  # [B, T - first, D]
+        h = self._enter(x, self.norm1)
+        if first:
+            x = self._join(x[:, first:], self.attn(h[:, first:], h, mask), self.norm1)
+        else:
+            x = self._join(x, self.attn(h, None, mask), self.norm1)
+        if context is not None:
+            h = self._enter(x, self.cross_norm)
+            x = self._join(x, self.cross_attn(h, context, context_mask), self.cross_norm)
+        return self._join(x, self.mlp(self._enter(x, self.norm2)), self.norm2)
+
+    def _enter(self, x: Tensor, norm: nn.Module) -> Tensor:
+        return norm(x) if self.pre_norm else x
+
+    def _join(self, x: Tensor, branch: Tensor, norm: nn.Module) -> Tensor:
+        if self.training and self.dropout:
+            branch = F.dropout(branch, self.dropout)
+        if self.training and self.survival is not None:
+            kept = torch.rand(x.shape[0], 1, 1, device=x.device) < self.survival
+            branch = branch * (kept / self.survival).to(branch.dtype)
+        return x + branch if self.pre_norm else norm(x + branch)
+
+
+class Stack(nn.ModuleList):
+    """Blocks in a row. A pre-norm model follows it with a LayerNorm of its own."""
+
+    def __init__(self, config: StackConfig) -> None:
+        rise = config.drop_path / max(config.depth - 1, 1)
+        super().__init__(Block(config, index * rise) for index in range(config.depth))
+
+    def forward(
+        self,
+        x: Tensor,
+        mask: Tensor | None = None,
+        context: Tensor | None = None,
+        context_mask: Tensor | None = None,
+        first: int = 0,
+    ) -> Tensor:
+        """Arguments as for `Block`. Only the last block can skip the tokens before `first`."""
+        *body, last = self
+        for block in body:
+            x = block(x, mask, context, context_mask)
+        return last(x, mask, context, context_mask, first)
+
+
+def init_linear_layers(model: nn.Module) -> None:
+    """Xavier-uniform weights and zero biases. The fused qkv matrix counts as one layer."""
+    for layer in model.modules():
+        if isinstance(layer, nn.Linear):
+            nn.init.xavier_uniform_(layer.weight)
+            nn.init.zeros_(layer.bias)

@@ -1,0 +1,143 @@
+"""The settings that every training command shares. Imports no torch."""
+
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import Any, Literal
+
+from ..errors import require, require_positive
+
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+Device = Literal["auto", "cpu", "cuda"]
+
+
+@dataclass(kw_only=True)
+class TrainConfig:
+    """Training
+
+    Args:
+        epochs: Length of the run, in passes over the data.
+        steps: Length of the run in optimiser steps, in place of epochs.
+        batch_size: Samples in one optimiser step, over all devices.
+        micro_batch: Most samples on a device at once. By default, what its memory holds.
+        seed: Decides initial weights, sample order, crops and masks.
+        device: auto takes GPUs if there are any.
+        precision: auto is bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU.
+        compile: auto compiles when the run is long enough to gain from it.
+        checkpoint_activations: Recompute blocks in the backward pass: slower, in less memory.
+        workers: Loader processes for each device. By default, a share of the cores.
+        log_every: Steps between rows of metrics.jsonl.
+        eval_every: Steps between evaluations. By default, up to ten in a run.
+        save_every: Steps between checkpoints, besides those saved by the clock.
+        save_minutes: Minutes between checkpoints.
+    """
+
+    epochs: float = 100
+    steps: int | None = None
+    batch_size: int = 256
+    micro_batch: int | None = None
+    seed: int = 0
+    device: Device = "auto"
+    precision: Precision = "auto"
+    compile: bool | Literal["auto"] = "auto"
+    checkpoint_activations: bool = False
+    workers: int | None = None
+    log_every: int = 20
+    eval_every: int | None = None
+    save_every: int | None = None
+    save_minutes: float = 10
+
+    def __post_init__(self) -> None:
+        require_positive(self, "epochs", "steps", "batch_size", "micro_batch", prefix="train.")
+        cadences = ("log_every", "eval_every", "save_every", "save_minutes")
+        require_positive(self, *cadences, prefix="train.")
+        require((self.workers or 0) >= 0, "train.workers cannot be negative.")
+        require(0 <= self.seed < 2**63, "train.seed must be from 0 to 2^63 - 1.")
+
+
+@dataclass(kw_only=True)
+class OptimConfig:
+    """Optimiser and schedule: linear warm-up, then cosine decay
+
+    Args:
+        base_lr: Peak learning rate for a batch of 256; it scales with the batch.
+        lr: Peak learning rate as it stands, in place of base_lr.
+        min_lr: Learning rate at the end of the decay.
+        warmup_epochs: Length of the warm-up.
+        max_warmup: Greatest share of the run that is warm-up, so that it shrinks with the run.
+        betas: AdamW's two decay rates.
+        weight_decay: Applies to matrices, not to biases and norms.
+        clip: Greatest gradient norm. No clipping by default.
+    """
+
+    base_lr: float = 1.5e-4
+    lr: float | None = None
+    min_lr: float = 0.0
+    warmup_epochs: float = 40
+    max_warmup: float = 0.1
+    betas: tuple[float, float] = (0.9, 0.95)
+    weight_decay: float = 0.05
+    clip: float | None = None
+
+    def __post_init__(self) -> None:
+        require_positive(self, "base_lr", "lr", "clip", prefix="optim.")
+        for name in ("min_lr", "warmup_epochs", "weight_decay"):
+            require(getattr(self, name) >= 0, f"optim.{name} cannot be negative.")
+        require(0 <= self.max_warmup <= 1, "optim.max_warmup must be from 0 to 1.")
+        require(all(0 <= beta < 1 for beta in self.betas), "optim.betas must be in [0, 1).")
+
+
+@dataclass(kw_only=True)
+class LogConfig:
+    """Mirrors of metrics.jsonl and of the pictures
+
+    Args:
+        wandb: Log to Weights & Biases.
+        wandb_project: The project to log to there.
+        tensorboard: Write TensorBoard events into the run folder.
+    """
+
+    wandb: bool = False
+    wandb_project: str = "vitmae"
+    tensorboard: bool = False
+
+    def __post_init__(self) -> None:
+        for package in ("wandb", "tensorboard"):
+            require(
+                not getattr(self, package) or find_spec(package),
+                f"log.{package} needs a package that is not installed: pip install {package}",
+            )
+
+
+@dataclass(kw_only=True)
+class RunConfig:
+    """A training run
+
+    Args:
+        data: The training data.
+        out: The run folder. If it holds an unfinished run, that run is resumed.
+        val: Held-out data, evaluated during the run and at its end.
+        init: A model to start from: a run folder, model folder, checkpoint or Hub name.
+        devices: Number of processes, one a device. By default all GPUs, or one for the CPU.
+    """
+
+    data: str
+    out: str
+    val: str | None = None
+    init: str | None = None
+    devices: int | None = None
+    train: TrainConfig = field(default_factory=TrainConfig)
+    optim: OptimConfig = field(default_factory=OptimConfig)
+    log: LogConfig = field(default_factory=LogConfig)
+
+    def __post_init__(self) -> None:
+        require_positive(self, "devices")
+        require(self.data and self.out, "--data and --out cannot be empty.")
+
+
+def flatten(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under dotted names."""
+    flat = {}
+    for key, value in nested.items():
+        name = prefix + key
+        flat |= flatten(value, f"{name}.") if isinstance(value, dict) else {name: value}
+    return flat

@@ -1,0 +1,109 @@
+"""The ranks of a run, and the ways in which they agree."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ..console import console
+from ..errors import UserError, require
+
+T = TypeVar("T")
+
+RENDEZVOUS_VARIABLE = "VITMAE_RENDEZVOUS"
+# Ranks wait this long for one that scans data or saves. A dead one is noticed at once, because
+# its sockets close.
+PATIENCE = timedelta(hours=12)
+
+
+@dataclass(frozen=True)
+class World:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+    local_size: int = 1  # ranks on this machine
+    # A gloo group beside the device's own, so that hosts can talk without waiting for their GPUs.
+    hosts: Any = None
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def sum_(self, tensor: Tensor) -> None:
+        """Sum a device tensor over the ranks, in place."""
+        if self.size > 1:
+            dist.all_reduce(tensor)
+
+    def greatest(self, *values: int) -> list[int]:
+        """The maximum of each value over the ranks."""
+        if self.size == 1:
+            return list(values)
+        tensor = torch.tensor(values, dtype=torch.int64)
+        dist.all_reduce(tensor, dist.ReduceOp.MAX, self.hosts)
+        return tensor.tolist()
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, on every rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value, self.hosts)
+        return values
+
+    def on_leader(self, action: Callable[[], T]) -> T:
+        """Run `action` on rank 0. All ranks get its result, or all raise its error."""
+        outcome: Any = None
+        if self.leads:
+            try:
+                outcome = action()
+            except (UserError, OSError) as error:
+                outcome = error
+        outcome = self.gather(outcome)[0]
+        if isinstance(outcome, UserError | OSError):
+            raise outcome
+        return outcome
+
+
+def is_rank() -> bool:
+    """Whether torchrun or our own launcher started this process."""
+    return "RANK" in os.environ and "WORLD_SIZE" in os.environ
+
+
+@contextmanager
+def joined(device: torch.device) -> Iterator[World]:
+    """Join the other ranks, if there are any: over NCCL on GPUs and gloo on CPUs."""
+    if not is_rank():
+        yield World(device)
+        return
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    on_gpu = device.type == "cuda"
+    if on_gpu:
+        require_gpus(local_size)
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        torch.cuda.set_device(device)
+    dist.init_process_group(
+        "nccl" if on_gpu else "gloo",
+        os.environ.get(RENDEZVOUS_VARIABLE, "env://"),
+        PATIENCE,
+        size,
+        rank,
+        device_id=device if on_gpu else None,
+    )
+    console.quiet = rank != 0
+    try:
+        hosts = dist.new_group(backend="gloo", timeout=PATIENCE)
+        yield World(device, rank, size, local_size, hosts)
+    finally:
+        console.quiet = False
+        dist.destroy_process_group()
+
+
+def require_gpus(count: int) -> None:
+    present = torch.cuda.device_count()
+    require(count <= present, f"{count} GPUs were asked for, but this machine shows {present}.")

@@ -1,0 +1,102 @@
+"""What `auto` means on this machine: device, precision, workers and micro-batch."""
+
+import ctypes
+import os
+import platform
+from contextlib import AbstractContextManager
+
+import torch
+
+from ..errors import require
+from .config import Device, Precision
+from .plan import Draw
+from .task import Task
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+CPU_ACTIVATION_BYTES = 2**31  # larger micro-batches are no faster on a CPU
+GPU_ACTIVATION_SHARE = 0.6  # of the free memory; the rest is for temporaries and fragmentation
+TRAINING_BYTES_PER_PARAMETER = 16  # a gradient, two Adam moments and working copies
+
+
+def cores() -> int:
+    usable = getattr(os, "sched_getaffinity", None)  # macOS has none
+    return len(usable(0)) if usable else os.cpu_count() or 1
+
+
+def pick_device(wanted: Device = "auto") -> torch.device:
+    if wanted == "auto":
+        wanted = "cuda" if torch.cuda.is_available() else "cpu"
+    require(wanted == "cpu" or torch.cuda.is_available(), "PyTorch finds no CUDA device here.")
+    return torch.device(wanted)
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"CPU ({torch.get_num_threads()} threads)"
+
+
+def pick_precision(wanted: Precision, device: torch.device) -> Precision:
+    if wanted != "auto":
+        return wanted
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    # Emulated bf16 is many times slower than fp32.
+    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+def autocast(device: torch.device, precision: Precision) -> AbstractContextManager[object]:
+    dtype = DTYPES[pick_precision(precision, device)]
+    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
+
+
+def pick_workers(wanted: int | None, device: torch.device, local_ranks: int = 1) -> int:
+    if wanted is not None:
+        return wanted
+    share = cores() // local_ranks
+    # On a CPU, a loader process takes a core from the model, whose other threads then wait.
+    return min(max(share - 1, 1), 24) if device.type == "cuda" else share // 8
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed tensors.
+
+    By default it hands each large one back to the kernel, and the next step faults in and zeroes
+    every page again.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # M_TRIM_THRESHOLD and M_MMAP_MAX in malloc.h
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+
+
+def activation_bytes(task: Task, device: torch.device, precision: Precision) -> int:
+    """What one more sample adds to the tensors kept for the backward pass."""
+
+    def kept_for(samples: int) -> int:
+        kept: dict[int, torch.UntypedStorage] = {}
+
+        def note(tensor: torch.Tensor) -> None:
+            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+
+        batch = task.data.load(Draw.of([0] * samples)).tensors
+        with torch.autograd.graph.saved_tensors_hooks(note, id), autocast(device, precision):  # type: ignore[arg-type]
+            task({name: tensor.to(device) for name, tensor in batch.items()})
+        return sum(storage.nbytes() for storage in kept.values())
+
+    task.eval()  # so that no running statistics change
+    extra = kept_for(4) - kept_for(2)
+    task.train()
+    return max(extra // 2, 1)
+
+
+def pick_micro_batch(task: Task, device: torch.device, bytes_per_sample: int) -> int:
+    """The largest power of two whose activations fit."""
+    budget: float = CPU_ACTIVATION_BYTES
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        trained = sum(p.numel() for p in task.parameters() if p.requires_grad)
+        free = torch.cuda.mem_get_info(device)[0] - TRAINING_BYTES_PER_PARAMETER * trained
+        budget = GPU_ACTIVATION_SHARE * free
+    return 2 ** (max(int(budget / bytes_per_sample), 2).bit_length() - 1)

@@ -1,0 +1,258 @@
+"""The one training loop."""
+
+import math
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+from ..console import say
+from ..errors import Stopped, UserError, require
+from .checkpoint import Checkpoint, read_checkpoint, save_checkpoint
+from .config import RunConfig
+from .distributed import World
+from .evaluate import Abandoned, Evaluator, evaluating
+from .feed import Feed, explain_worker_failure
+from .launch import launch
+from .logs import Logs, is_evaluation, read_rows
+from .optim import Schedule
+from .plan import BatchPlan
+from .progress import TrainingProgress
+from .randomness import random_bits
+from .run_folder import RunFolder, identity_of
+from .setup import set_up
+from .signals import handling_stop_signals
+from .store import save_model
+from .task import Task, Tensors
+
+C = TypeVar("C", bound=RunConfig)
+
+MAX_SKIPS_IN_A_ROW = 25  # more than fp16 needs to find its loss scale
+MAX_UNREADABLE_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Result:
+    folder: Path
+    model: Path
+    metrics: dict[str, Any]  # the last training row and the last evaluation, merged
+
+
+def train(build_task: Callable[[C], Task], config: C) -> Result:
+    """Start or resume the run in `config.out`, on as many devices as it asks for."""
+    return launch(partial(_train_rank, build_task, config), config.devices, config.train.device)
+
+
+def _train_rank(build_task: Callable[[C], Task], config: C, world: World) -> Result:
+    folder = RunFolder(config.out)
+    torch.manual_seed(config.train.seed)
+    task = build_task(config)
+    with ExitStack() as held:
+        world.on_leader(lambda: held.enter_context(folder.claimed()))
+        try:
+            Run(task, config, folder, world).complete()
+        except torch.OutOfMemoryError:
+            raise UserError(
+                "The device ran out of memory. Lower train.micro_batch, or set "
+                "train.checkpoint_activations true. Neither changes what is learned."
+            ) from None
+        except RuntimeError as error:
+            # torch reports a dead worker from a signal handler, so at any line.
+            raise explain_worker_failure(error) from None
+        rows = world.on_leader(lambda: read_rows(folder.metrics))
+    last = {is_evaluation(row): row for row in rows}
+    return Result(folder.path, folder.model, last.get(False, {}) | last.get(True, {}))
+
+
+class Run:
+    def __init__(self, task: Task, config: RunConfig, folder: RunFolder, world: World) -> None:
+        self.task, self.config, self.folder, self.world = task, config, folder, world
+        settings = self.settings = config.train
+        self.plan = BatchPlan(len(task.data), settings.batch_size, settings.seed)
+        per_epoch = self.plan.steps_per_epoch
+        self.steps = settings.steps or math.ceil(round(settings.epochs * per_epoch, 6))
+        self.schedule = Schedule.of(config.optim, settings.batch_size, self.steps, per_epoch)
+        self.identity = identity_of(config, task, self.steps)
+        resume_from = world.on_leader(lambda: folder.resume_point(self.identity))
+
+        self.stepper, self.layout = set_up(task, settings, config.optim, self.steps, world)
+        self.step = 0  # steps done
+        self.evaluated = 0  # the step of the last evaluation
+        self.seconds = 0.0  # spent up to the last log row, over all starts of this run
+        if resume_from:
+            self._restore(read_checkpoint(resume_from))
+
+        self.signal = 0  # the stop signal that this rank has had, if any
+        self.unreadable: set[str] = set()
+        self.logs: Logs | None = None
+        layout = self.layout
+        self.evaluator = Evaluator(
+            world, layout.precision, layout.micro_batch, layout.workers, lambda: self.signal
+        )
+        # Ten evaluations a run, or fewer if they would take more than about 5% of its time.
+        affordable = 7 * len(task.val or ()) / settings.batch_size
+        self.eval_every = settings.eval_every or math.ceil(max(self.steps / 10, affordable, 20))
+
+    def complete(self) -> None:
+        if self.step == self.evaluated == self.steps and self.folder.model.exists():
+            say(f"The run in {self.folder.path} is already complete.")
+            return
+        self._announce()
+        world, layout = self.world, self.layout
+        draws = (
+            draw
+            for step in range(self.step, self.steps)
+            for draw in self.plan.share(step, world.rank, world.size, layout.accumulation)
+        )
+        with ExitStack() as held:
+            held.enter_context(handling_stop_signals(self._note_signal))
+            # Workers are forked before the mirrors and the bar start their threads.
+            feed = held.enter_context(Feed(self.task.data, draws, world.device, layout.workers))
+            if world.leads:
+                self.folder.write_config(self.config)
+                self.logs = Logs(self.folder, self.config, self.step, self.evaluated)
+                held.callback(self.logs.close)
+            with TrainingProgress(self.step, self.steps, self.task.unit) as progress:
+                self._train(feed, progress)
+            world.on_leader(self._publish)
+
+    def _train(self, feed: Feed, progress: TrainingProgress) -> None:
+        self._logged = self.step, time.perf_counter()
+        self._saved_at = time.monotonic()
+        if self.step:
+            self._finish_step(feed)  # a stop may have cut this step's evaluation short
+        first = self.step + 1
+        while self.step < self.steps:
+            rate = self.schedule.rate(self.step)
+            self.stepper.step(self._micro_batches(feed, progress), self.layout.accumulation, rate)
+            self.step += 1
+            if self.step == 1 or self._is_due(self.settings.log_every):
+                self._log(feed, progress, rate)
+            elif self.step == first:
+                self._take_timings(feed)  # keeps compile time out of the speed
+            self._finish_step(feed)
+
+    def _micro_batches(self, feed: Feed, progress: TrainingProgress) -> Iterator[Tensors]:
+        # Dropout and drop path follow from the step, so no generator state needs saving.
+        seed = int(random_bits(self.settings.seed, "layers", self.step, self.world.rank, 1)[0, 0])
+        on_gpu = self.world.device.type == "cuda"
+        (torch.cuda.manual_seed if on_gpu else torch.default_generator.manual_seed)(seed)
+        for done in range(1, self.layout.accumulation + 1):
+            yield next(feed)
+            progress.move_to(self.step + done / self.layout.accumulation)
+
+    def _finish_step(self, feed: Feed) -> None:
+        """Evaluate, save and stop, as all ranks together decide."""
+        if self._is_due(self.eval_every) and self.evaluated < self.step:
+            with suppress(Abandoned):
+                self._evaluate()
+        overdue = time.monotonic() - self._saved_at > 60 * self.settings.save_minutes
+        news = not feed.unreadable.keys() <= self.unreadable
+        stop_signal, overdue, news = map(int, self.world.greatest(self.signal, overdue, news))
+        if stop_signal or overdue or self._is_due(self.settings.save_every):
+            self._save()
+        if news:
+            self._report_unreadable(feed)
+        if stop_signal and self.evaluated < self.steps:
+            raise Stopped(stop_signal, self.step)
+
+    def _is_due(self, every: int | None) -> bool:
+        return self.step == self.steps or bool(every and self.step % every == 0)
+
+    def _note_signal(self, number: int) -> None:
+        if number == self.signal == signal.SIGINT:
+            raise KeyboardInterrupt  # a second Ctrl-C does not wait for the step to end
+        self.signal = number
+
+    def _log(self, feed: Feed, progress: TrainingProgress, rate: float) -> None:
+        metrics = self.stepper.take_metrics()
+        seconds_per_step, data_wait = self._take_timings(feed)
+        speed = self.settings.batch_size / seconds_per_step
+        if self.logs:
+            step, epoch = {"step": self.step}, round(self.step / self.plan.steps_per_epoch, 4)
+            self.logs.metrics(step | metrics | {"lr": rate, "epoch": epoch})
+            timings = {"seconds": self.seconds, "samples_per_s": speed, "data_wait": data_wait}
+            self.logs.timings(step | {name: round(value, 4) for name, value in timings.items()})
+        seconds_left = (self.steps - self.step) * seconds_per_step
+        progress.report(self.step, metrics["loss"], speed, data_wait, seconds_left)
+        self._require_stable()
+
+    def _take_timings(self, feed: Feed) -> tuple[float, float]:
+        """Seconds a step, and the share of them spent waiting for data, since the last call."""
+        waited = feed.take_seconds_waited()
+        (step, then), now = self._logged, time.perf_counter()
+        self._logged = self.step, now
+        self.seconds += now - then
+        return (now - then) / (self.step - step), waited / (now - then)
+
+    def _require_stable(self) -> None:
+        skips = int(self.stepper.skip_streak)
+        require(
+            skips < (self.step if self.step == self.steps else math.inf)
+            and skips < MAX_SKIPS_IN_A_ROW,
+            f"The loss or gradient was not finite in the {skips} steps up to step {self.step}. "
+            "Earlier checkpoints are kept. Try a lower learning rate, or bf16 in place of fp16.",
+        )
+
+    def _report_unreadable(self, feed: Feed) -> None:
+        for found in self.world.gather(feed.unreadable):
+            for name in sorted(found.keys() - self.unreadable):
+                self.unreadable.add(name)
+                say(f"Training without {name}: {found[name]}")
+        require(
+            len(self.unreadable) <= max(MAX_UNREADABLE_SHARE * len(self.task.data), 5),
+            f"{len(self.unreadable)} of the {len(self.task.data)} training files cannot be read, "
+            f"which is more than {MAX_UNREADABLE_SHARE:.0%}.",
+        )
+
+    def _evaluate(self) -> None:
+        if self.task.val is not None:
+            figures = self.evaluator.evaluate(self.task, self.task.val)
+            shown = [f"{k} {v:.4f}" for k, v in figures.items() if isinstance(v, float)]
+            say(f"step {self.step}  held-out {'  '.join(shown)}")
+            if self.logs:
+                self.logs.metrics({"step": self.step} | {f"val_{k}": v for k, v in figures.items()})
+        if self.logs:
+            with evaluating(self.task):
+                for name, picture in self.task.preview().items():
+                    self.logs.picture(self.step, name, picture)
+        self.evaluated = self.step
+
+    def _save(self) -> None:
+        self._require_stable()
+        record = {
+            "step": self.step,
+            "evaluated": self.evaluated,
+            "seconds": self.seconds,
+            "identity": self.identity,
+            "layout": asdict(self.layout),
+            "model": self.task.description(),
+        }
+        checkpoint = Checkpoint(record, self.stepper.state())
+        self.world.on_leader(lambda: save_checkpoint(self.folder.checkpoints, checkpoint))
+        self._saved_at = time.monotonic()
+
+    def _restore(self, checkpoint: Checkpoint) -> None:
+        self.stepper.load_state(checkpoint.tensors)
+        record = checkpoint.record
+        self.step, self.evaluated = record["step"], record["evaluated"]
+        self.seconds = record["seconds"]
+
+    def _publish(self) -> None:
+        if not self.folder.model.exists():
+            save_model(self.folder.model, self.task.description(), self.task.model.state_dict())
+
+    def _announce(self) -> None:
+        millions = sum(p.numel() for p in self.stepper.trained.values()) / 1e6
+        say(
+            f"Training {millions:.3g}M parameters on {len(self.task.data):,} {self.task.unit}: "
+            f"{self.steps:,} steps of {self.settings.batch_size:,}\n{self.layout}"
+        )
+        if self.step:
+            say(f"Resuming from step {self.step}.")

@@ -1,0 +1,73 @@
+"""Fits a task to the hardware: settles every `auto`, and builds the stepper."""
+
+from dataclasses import dataclass
+
+from ..errors import require
+from .accelerate import checkpoint_blocks, compile_task, should_compile
+from .config import OptimConfig, Precision, TrainConfig
+from .distributed import World
+from .hardware import (
+    activation_bytes,
+    device_name,
+    keep_freed_memory,
+    pick_micro_batch,
+    pick_precision,
+    pick_workers,
+)
+from .plan import accumulation_for
+from .step import Stepper
+from .task import Task
+
+
+@dataclass(frozen=True)
+class Layout:
+    device: str
+    ranks: int
+    precision: Precision
+    micro_batch: int
+    accumulation: int
+    workers: int
+    compiled: bool
+
+    def __str__(self) -> str:
+        return (
+            f"{self.ranks} × {self.device}, {self.precision}, "
+            f"{'compiled' if self.compiled else 'not compiled'}, micro-batch {self.micro_batch}, "
+            f"accumulation {self.accumulation}, {self.workers} loader workers"
+        )
+
+
+def set_up(
+    task: Task, train: TrainConfig, optim: OptimConfig, steps: int, world: World
+) -> tuple[Stepper, Layout]:
+    require(
+        train.batch_size >= world.size,
+        f"A batch of {train.batch_size} cannot be shared among {world.size} devices.",
+    )
+    device, share = world.device, -(-train.batch_size // world.size)
+    precision = pick_precision(train.precision, device)
+    keep_freed_memory()
+    task.to(device)
+
+    # Recomputed activations still cost memory traffic, so they count towards compiling.
+    traffic = kept = activation_bytes(task, device, precision)
+    if train.checkpoint_activations:
+        checkpoint_blocks(task)
+        # The backward pass holds one block's activations at a time, and their gradients.
+        kept = activation_bytes(task, device, precision) + 4 * traffic // len(task.blocks())
+    micro_batch = min(world.gather(train.micro_batch or pick_micro_batch(task, device, kept)))
+    accumulation = accumulation_for(train.batch_size, world.size, micro_batch)
+    compiled = should_compile(train.compile, device, traffic * share * steps)
+    if compiled:
+        compile_task(task)
+
+    layout = Layout(
+        device=device_name(device),
+        ranks=world.size,
+        precision=precision,
+        micro_batch=-(-share // accumulation),
+        accumulation=accumulation,
+        workers=pick_workers(train.workers, device, world.local_size),
+        compiled=compiled,
+    )
+    return Stepper(task, optim, precision, train.batch_size, world), layout

@@ -1,0 +1,41 @@
+"""Measures the training step, and the matrix ceiling to hold it against."""
+
+import resource
+import sys
+import time
+from collections.abc import Callable
+
+import torch
+
+from .config import Precision
+from .hardware import DTYPES
+
+
+def seconds_for(work: Callable[[], object], device: torch.device, repeats: int = 1) -> float:
+    """Wall time of one call, with all that it queued on the device."""
+    _drain(device)
+    start = time.perf_counter()
+    for _ in range(repeats):
+        work()
+    _drain(device)
+    return (time.perf_counter() - start) / repeats
+
+
+def matrix_ceiling(device: torch.device, precision: Precision) -> float:
+    """Operations a second in a large matrix product of random numbers: the best of five tries."""
+    side, repeats = (8192, 10) if device.type == "cuda" else (2048, 2)
+    a, b = torch.randn(2, side, side, device=device, dtype=DTYPES[precision])
+    return 2 * side**3 / min(seconds_for(lambda: a @ b, device, repeats) for _ in range(5))
+
+
+def peak_memory(device: torch.device) -> int:
+    """Bytes: of tensors on a GPU, and of the whole process on a CPU."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def _drain(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)

@@ -1,0 +1,124 @@
+"""One optimiser step: AMP, accumulation, DDP and clipping, with no wait for the device."""
+
+from collections.abc import Iterable
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from .config import OptimConfig, Precision
+from .distributed import World
+from .hardware import autocast
+from .optim import build_optimizer
+from .task import Task, Tensors
+
+INITIAL_LOSS_SCALE = 2.0**16
+LOSS_SCALE_PATIENCE = 2000  # good steps before the fp16 scale doubles
+
+
+class Stepper:
+    def __init__(
+        self, task: Task, optim: OptimConfig, precision: Precision, batch_size: int, world: World
+    ) -> None:
+        self.task = task
+        self.clip = optim.clip
+        self.precision = precision
+        self.batch_size = batch_size
+        self.world = world
+        self.optimizer = build_optimizer(task, optim)
+        self.trained = {name: p for name, p in task.named_parameters() if p.requires_grad}
+        self.ddp = None
+        if world.size > 1:
+            self.ddp = DistributedDataParallel(task, gradient_as_bucket_view=True)
+
+        def scalar(value: float) -> Tensor:
+            return torch.full((), value, device=world.device)
+
+        self.loss_scale = scalar(INITIAL_LOSS_SCALE if precision == "fp16" else 1.0)
+        self.good_streak = scalar(0.0)
+        self.skip_streak = scalar(0.0)
+        # Since the last `take_metrics`: sums of loss, count and gradient norm; steps; skipped ones.
+        self.window = torch.zeros(5, device=world.device)
+
+    def step(self, batches: Iterable[Tensors], passes: int, rate: float) -> None:
+        """Learn from `passes` micro-batches. A step with a non-finite gradient changes nothing."""
+        totals = torch.zeros(2, device=self.world.device)  # loss, count
+        # The true count is known only after the last pass, so the nominal one stands in for it
+        # here. DDP averages over ranks, and we want their sum.
+        weight = self.loss_scale * (self.world.size / self.batch_size)
+        for done, batch in enumerate(batches, 1):
+            with self.ddp.no_sync() if self.ddp and done < passes else nullcontext():
+                with autocast(self.world.device, self.precision):
+                    loss, count = (self.ddp or self.task)(batch)
+                (loss * weight).backward()
+            totals[0] += loss.detach()
+            totals[1] += count
+        self.world.sum_(totals)
+        self._update(totals, rate)
+
+    def _update(self, totals: Tensor, rate: float) -> None:
+        loss, count = totals
+        gradients = [p.grad for p in self.trained.values() if p.grad is not None]
+        divisor = self.loss_scale * count / self.batch_size
+        norm = torch.nn.utils.get_total_norm(gradients, foreach=True) / divisor
+        if self.clip:
+            divisor = divisor * (norm / self.clip).clamp(min=1)
+        # Gradients and totals are the same on all ranks by now, so all reach the same verdict.
+        good = (norm + loss).isfinite()
+        skipped = (~good).float()
+
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate * group.get("lr_scale", 1.0)
+        # The optimiser's own kernel divides and skips, which saves a pass and a sync.
+        vars(self.optimizer).update(grad_scale=divisor, found_inf=skipped)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+        self.window[:3] += torch.stack([loss, count, norm]).where(good, 0)
+        self.window[3] += 1
+        self.window[4] += skipped
+        self.skip_streak.add_(1).mul_(skipped)
+        if self.precision == "fp16":
+            self.good_streak.add_(1).mul_(good)
+            grow = good & (self.good_streak % LOSS_SCALE_PATIENCE == 0)
+            self.loss_scale.mul_(1 + grow.float() - skipped / 2).clamp_(min=1)
+
+    def take_metrics(self) -> dict[str, float | None]:
+        """Means since the last call, over the steps that counted. This waits for the device."""
+        loss, count, norm, steps, skipped = self.window.tolist()
+        self.window.zero_()
+        metrics = {
+            "loss": loss / count if count else None,
+            "grad_norm": norm / (steps - skipped) if count else None,
+        }
+        if skipped:
+            metrics["skipped"] = int(skipped)
+        if self.precision == "fp16":
+            metrics["loss_scale"] = self.loss_scale.item()
+        return metrics
+
+    def state(self) -> Tensors:
+        """All that the next step depends on, under flat names."""
+        state = dict(self.task.state_dict())
+        for name, parameter in self.trained.items():
+            for slot, value in self.optimizer.state.get(parameter, {}).items():
+                state[f"optimizer/{name}/{slot}"] = value
+        return state | self._counters()
+
+    def load_state(self, state: Tensors) -> None:
+        self.task.load_state_dict({key: value for key, value in state.items() if "/" not in key})
+        for key, value in state.items():
+            if key.startswith("optimizer/"):
+                _, name, slot = key.split("/")
+                slots = self.optimizer.state[self.trained[name]]
+                slots[slot] = value.to(self.world.device, copy=True)
+        for key, counter in self._counters().items():
+            if key in state:
+                counter.copy_(state[key])
+
+    def _counters(self) -> Tensors:
+        # The scale is stored for fp16 alone, so that a run can resume in another precision.
+        scaling = ("loss_scale", "good_streak") if self.precision == "fp16" else ()
+        names = ("window", "skip_streak", *scaling)
+        return {f"stepper/{name}": getattr(self, name) for name in names}

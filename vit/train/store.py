@@ -1,0 +1,143 @@
+"""Stored models: writing a model folder, and finding the weights behind any name for a model."""
+
+import json
+import re
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file
+from torch import nn
+
+from ..console import say
+from ..errors import UserError, require
+from ..files import written_aside
+from .checkpoint import (
+    RECORD_KEY,
+    Checkpoint,
+    newest_intact,
+    read_checkpoint,
+    require_known_version,
+    write_tensors,
+)
+from .task import Tensors
+
+M = TypeVar("M", bound=nn.Module)
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS, PREPROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
+
+
+@dataclass
+class Stored:
+    """Weights and their description, in our layout or in another library's."""
+
+    name: str
+    config: dict[str, Any]
+    tensors: Tensors
+
+    @property
+    def is_ours(self) -> bool:
+        return "format_version" in self.config
+
+    def fingerprint(self) -> str:
+        heads = [tensor.flatten()[:16].double() for _, tensor in sorted(self.tensors.items())]
+        return f"weights {zlib.crc32(torch.cat(heads).numpy().data):08x}"
+
+    def build(self, construct: Callable[[], M], prefix: str = "") -> M:
+        """Fill a new model with the tensors under `prefix`, which must match it one for one."""
+        with torch.device("meta"):  # random initial weights would take seconds
+            model = construct()
+        given, wanted = under(prefix, self.tensors), model.state_dict()
+        for trouble, names in (
+            ("lacks", wanted.keys() - given.keys()),
+            ("has unexpected", given.keys() - wanted.keys()),
+            (
+                "has misshapen",
+                {n for n in given if n in wanted and given[n].shape != wanted[n].shape},
+            ),
+        ):
+            listed = ", ".join(sorted(names)[:4]) + (" and more" if len(names) > 4 else "")
+            require(not names, f"{self.name} {trouble} tensors: {listed}.")
+        copies = {name: t.to(wanted[name].dtype, copy=True) for name, t in given.items()}
+        model.load_state_dict(copies, assign=True)
+        return model.eval()
+
+
+def under(prefix: str, tensors: Tensors) -> Tensors:
+    return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+
+
+def save_model(folder: Path, description: dict[str, Any], tensors: Tensors) -> None:
+    config = {"format_version": FORMAT_VERSION} | description
+    with written_aside(folder) as draft:
+        draft.mkdir()
+        (draft / CONFIG).write_text(json.dumps(config, indent=2) + "\n")
+        weights = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+        write_tensors(draft / WEIGHTS, weights, {"format": "pt"})
+
+
+def read_model(model: str | Path) -> Stored:
+    """From a run folder, a model folder, a checkpoint file or a Hub name."""
+    name, path = str(model), Path(model).expanduser()
+    if not path.exists():
+        path = _download(name)
+    try:
+        stored = _read_file(name, path) if path.is_file() else _read_folder(name, path)
+    except (SafetensorError, ValueError) as error:
+        raise UserError(f"{name} cannot be read as a model: {error}") from None
+    stored.tensors = {
+        re.sub(r"^(module\.)+|_orig_mod\.", "", key): value for key, value in stored.tensors.items()
+    }
+    if stored.is_ours:
+        require_known_version(path, stored.config["format_version"], FORMAT_VERSION)
+    return stored
+
+
+def _read_folder(name: str, folder: Path) -> Stored:
+    if (folder / "model" / CONFIG).is_file():
+        folder = folder / "model"
+    elif newest := newest_intact(folder / "checkpoints"):
+        say(f"{name} is an unfinished run; using {newest[0].name}.")
+        return _from_checkpoint(name, newest[1])
+    require(
+        (folder / CONFIG).is_file() and (folder / WEIGHTS).is_file(),
+        f"{name} holds no model: it has neither {CONFIG} with {WEIGHTS}, nor checkpoints.",
+    )
+    config = json.loads((folder / CONFIG).read_bytes())
+    if (folder / PREPROCESSOR).is_file():
+        config["preprocessor"] = json.loads((folder / PREPROCESSOR).read_bytes())
+    return Stored(name, config, load_file(folder / WEIGHTS))
+
+
+def _read_file(name: str, path: Path) -> Stored:
+    if path.name in (WEIGHTS, CONFIG):
+        return _read_folder(name, path.parent)
+    with safe_open(path, "pt") as file:
+        is_checkpoint = RECORD_KEY in (file.metadata() or {})
+    if is_checkpoint:
+        return _from_checkpoint(name, read_checkpoint(path))
+    return Stored(name, {}, load_file(path))
+
+
+def _from_checkpoint(name: str, checkpoint: Checkpoint) -> Stored:
+    config = {"format_version": FORMAT_VERSION} | checkpoint.record["model"]
+    return Stored(name, config, under("model.", checkpoint.tensors))
+
+
+def _download(name: str) -> Path:
+    missing = f"There is no model at {name}"
+    is_hub_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)
+    # A mistyped path under a folder that exists should not be sent to the Hub.
+    require(is_hub_name and not Path(name).parent.is_dir(), f"{missing}.")
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(name, allow_patterns=[CONFIG, WEIGHTS, PREPROCESSOR]))
+    except Exception as error:
+        reason = str(error).strip().splitlines()[0]
+        raise UserError(f"{missing}, and the Hugging Face Hub gave none: {reason}") from None

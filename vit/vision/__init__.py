@@ -1,0 +1,1 @@
+"""Vision Transformers, and the images that go into them."""

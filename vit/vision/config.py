@@ -1,0 +1,151 @@
+"""What a ViT is, and the settings with which a user chooses one. Imports no torch."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal
+
+from ..core.config import StackConfig
+from ..errors import require, require_positive
+
+Size = Literal["tiny", "small", "base", "large", "huge"]
+Interpolation = Literal["bicubic", "bilinear"]
+
+SIZES: dict[str, dict[str, Any]] = {
+    "tiny": {"width": 192, "depth": 12, "heads": 3, "patch_size": 16},
+    "small": {"width": 384, "depth": 12, "heads": 6, "patch_size": 16},
+    "base": {"width": 768, "depth": 12, "heads": 12, "patch_size": 16},
+    "large": {"width": 1024, "depth": 24, "heads": 16, "patch_size": 16},
+    "huge": {"width": 1280, "depth": 32, "heads": 16, "patch_size": 14},
+}
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+
+@dataclass(kw_only=True)
+class ViTConfig(StackConfig):
+    """A ViT's architecture, and the preprocessing that it expects."""
+
+    patch_size: int = 16
+    image_size: tuple[int, int] = (224, 224)  # height, width
+    channels: int = 3
+    mean: tuple[float, ...] = ()  # of pixels in [0, 1], by channel; empty means the default
+    std: tuple[float, ...] = ()
+    # Outside training, an image is stretched to `image_size`, or scaled and cropped at its centre.
+    fit: Literal["crop", "stretch"] = "crop"
+    crop_share: float = 0.875
+    interpolation: Interpolation = "bicubic"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "patch_size", "channels")
+        size: Any = self.image_size
+        height, width = self.image_size = (size, size) if isinstance(size, int) else tuple(size)
+        require(
+            min(height, width) > 0 and height % self.patch_size == width % self.patch_size == 0,
+            f"Patches of {self.patch_size} px do not divide images of {height}×{width} px: "
+            "change model.image_size or model.patch_size.",
+        )
+        require(self.width % 4 == 0, f"The width must be a multiple of 4, not {self.width}.")
+        require(0 < self.crop_share <= 1, f"crop_share must be in (0, 1], not {self.crop_share}.")
+        colour = self.channels == 3
+        self.mean = tuple(self.mean or (IMAGENET_MEAN if colour else [0.5] * self.channels))
+        self.std = tuple(self.std or (IMAGENET_STD if colour else [0.25] * self.channels))
+        require(
+            len(self.mean) == len(self.std) == self.channels and min(self.std) > 0,
+            f"mean and std need {self.channels} values each, one a channel, and std above 0.",
+        )
+
+    @classmethod
+    def sized(cls, size: Size, **changes: Any) -> "ViTConfig":
+        return cls(**SIZES[size] | changes)
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        return self.image_size[0] // self.patch_size, self.image_size[1] // self.patch_size
+
+    @property
+    def patches(self) -> int:
+        return self.grid[0] * self.grid[1]
+
+    @property
+    def patch_values(self) -> int:
+        return self.patch_size**2 * self.channels
+
+
+@dataclass(kw_only=True)
+class ViTOptions:
+    """Model. What is left unset comes from --init, or else from the size
+
+    Args:
+        size: A named size, base unless --init is given.
+        width: Token width, for a custom size.
+        depth: Number of blocks, for a custom size.
+        heads: Attention heads, for a custom size.
+        patch_size: Side of a patch in pixels: 16, or 14 for huge.
+        image_size: Side of the input in pixels, or [height, width]: 224.
+        channels: 3 for colour, 1 for grey, any number for .npy arrays.
+        mean: Pixel mean by channel, on a scale of 0 to 1: ImageNet's for colour, else 0.5.
+        std: Pixel standard deviation by channel: ImageNet's for colour, else 0.25.
+        fit: How an image is brought to size outside training: crop.
+        crop_share: Share of the short side that such a crop keeps: 0.875.
+        interpolation: Filter for that resize: bicubic.
+    """
+
+    size: Size | None = None
+    width: int | None = None
+    depth: int | None = None
+    heads: int | None = None
+    patch_size: int | None = None
+    image_size: int | tuple[int, int] | None = None
+    channels: int | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    fit: Literal["crop", "stretch"] | None = None
+    crop_share: float | None = None
+    interpolation: Interpolation | None = None
+
+    def encoder(self, init: ViTConfig | None = None) -> ViTConfig:
+        """The encoder that these options describe, starting from the one in `init` if given."""
+        chosen = without_none({f.name: getattr(self, f.name) for f in fields(ViTOptions)})
+        chosen = SIZES.get(chosen.pop("size", ""), {}) | chosen
+        if init is None:
+            return ViTConfig.sized("base", **chosen)
+        require_same_weights(chosen, init, ("width", "depth", "heads", "patch_size"), "model.")
+        if chosen.get("channels", init.channels) != init.channels:
+            chosen = {"mean": (), "std": ()} | chosen
+        return replace(init, **chosen)
+
+
+def without_none(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def require_same_weights(
+    chosen: dict[str, Any], init: StackConfig, names: tuple[str, ...], prefix: str
+) -> None:
+    for name in names:
+        have = getattr(init, name)
+        require(
+            chosen.get(name, have) == have,
+            f"The settings ask for {prefix}{name} {chosen.get(name)}, but the --init model has "
+            f"{have}. Use a recipe of its size, or one that sets no size.",
+        )
+
+
+@dataclass(kw_only=True)
+class CropConfig:
+    """Augmentation
+
+    Args:
+        area: Least and greatest share of an image's area in a random crop.
+        aspect: Greatest factor by which a crop is wider or taller than the model's input.
+        flip: Mirror half of the crops.
+    """
+
+    area: tuple[float, float] = (0.2, 1.0)
+    aspect: float = 4 / 3
+    flip: bool = True
+
+    def __post_init__(self) -> None:
+        least, greatest = self.area
+        require(0 < least <= greatest <= 1, "augment.area must be [low, high], within (0, 1].")
+        require(self.aspect >= 1, f"augment.aspect must be at least 1, not {self.aspect}.")

@@ -1,0 +1,85 @@
+"""From a file to the model's input size: a random crop for training, or the fixed view."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .config import CropConfig, Interpolation, ViTConfig
+from .images import Box, Pixels, read_image
+
+CROP_ATTEMPTS = 10
+CROP_DRAWS = 2 * CROP_ATTEMPTS + 3  # area and aspect for each attempt; then x, y and flip
+MAX_ELONGATION = 8  # past this, a strip is cut down before it is scaled up
+
+# Pillow's arrays are read-only, and we only read them.
+warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
+
+
+def resize(pixels: Pixels, size: tuple[int, int], interpolation: Interpolation) -> Tensor:
+    """[H, W, C] to uint8 [*size, C], with Pillow's antialiasing filter.
+
+    On channels-last uint8, torch has vectorised kernels that are several times as fast as Pillow.
+    """
+    batch = torch.from_numpy(pixels)[None].permute(0, 3, 1, 2)
+    return F.interpolate(batch, size, mode=interpolation, antialias=True)[0].permute(1, 2, 0)
+
+
+def random_view(path: str, model: ViTConfig, crop: CropConfig, draws: Sequence[float]) -> Tensor:
+    """A random resized crop, as uint8 [H, W, C], decided by `CROP_DRAWS` uniform numbers."""
+    height, width = model.image_size
+    region = partial(random_box, crop, width / height, draws)
+    pixels = read_image(path, model.channels, region, model.image_size)
+    view = resize(pixels, model.image_size, "bicubic")
+    return view.flip(1) if crop.flip and draws[-1] < 0.5 else view
+
+
+def random_box(
+    crop: CropConfig, shape: float, draws: Sequence[float], width: int, height: int
+) -> Box:
+    """Distributed as in torchvision's `RandomResizedCrop`, with aspects around `shape`."""
+    least, greatest = crop.area
+    for attempt in range(CROP_ATTEMPTS):
+        area = width * height * (least + (greatest - least) * draws[2 * attempt])
+        aspect = shape * crop.aspect ** (2 * draws[2 * attempt + 1] - 1)
+        w, h = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+        if 0 < w <= width and 0 < h <= height:
+            left, top = int(draws[-3] * (width - w + 1)), int(draws[-2] * (height - h + 1))
+            return left, top, left + w, top + h
+    w = max(min(width, round(height * shape * crop.aspect)), 1)
+    h = max(min(height, round(width * crop.aspect / shape)), 1)
+    left, top = (width - w) // 2, (height - h) // 2
+    return left, top, left + w, top + h
+
+
+def fixed_view(path: str, model: ViTConfig) -> Tensor:
+    """The model's own view of a file outside training, as uint8 [H, W, C]."""
+    return fit(read_image(path, model.channels, needed=_before_crop(model)), model)
+
+
+def fit(pixels: Pixels, model: ViTConfig) -> Tensor:
+    if model.fit == "stretch":
+        return resize(pixels, model.image_size, model.interpolation)
+    rows, columns = _before_crop(model)
+    scale = max(rows / pixels.shape[0], columns / pixels.shape[1])
+    pixels = pixels[_centre(pixels.shape, [MAX_ELONGATION * n / scale for n in (rows, columns)])]
+    height, width = (int(side * scale + 1e-6) for side in pixels.shape[:2])
+    scaled = resize(pixels, (height, width), model.interpolation)
+    return scaled[_centre(scaled.shape, model.image_size)]
+
+
+def _before_crop(model: ViTConfig) -> tuple[int, int]:
+    share = model.crop_share if model.fit == "crop" else 1
+    return int(model.image_size[0] / share), int(model.image_size[1] / share)
+
+
+def _centre(shape: Sequence[int], size: Sequence[float]) -> tuple[slice, slice]:
+    rows, columns = (
+        slice(start := max(round((whole - part) / 2), 0), start + math.ceil(part))
+        for whole, part in zip(shape[:2], size, strict=True)
+    )
+    return rows, columns
