@@ -49,6 +49,7 @@ def bench(model: MAEConfig, train: TrainConfig) -> dict[str, Any]:
     step = TimedStep(model, train)
     device, layout = step.device, step.layout
     first = seconds_for(step, device)
+    seconds_for(step, device, 2)  # on a GPU, these record the graph
     repeats = max(round(SECONDS_A_ROUND / seconds_for(step, device)), 1)
     seconds = statistics.median(seconds_for(step, device, repeats) for _ in range(ROUNDS))
     memory = peak_memory(device)

@@ -37,7 +37,9 @@ def recipes(name: str | None = None) -> str:
 
 def _trains(call: Callable[..., Any], kind: type[RunConfig]) -> Command:
     def run(prog: str, flags: Sequence[str]) -> None:
-        print(call(**training_flags(prog, call, kind, flags)).model)
+        result = call(**training_flags(prog, call, kind, flags))
+        if _leads():
+            print(result.model)
 
     return _described(run, call)
 
@@ -56,7 +58,8 @@ def _reports(call: Callable[..., dict[str, Any]]) -> Command:
         arguments = vars(parse_flags(parser, flags))
         as_json = arguments.pop("json")
         figures = call(**arguments)
-        print(json.dumps(figures) if as_json else _table(flatten(figures)))
+        if _leads():
+            print(json.dumps(figures) if as_json else _table(flatten(figures)))
 
     return _described(run, call)
 
@@ -68,6 +71,11 @@ def _writes(call: Callable[..., Any]) -> Command:
         print(arguments["out"])
 
     return _described(run, call)
+
+
+def _leads() -> bool:
+    """Under torchrun, every rank runs the command, and the first speaks for all."""
+    return os.environ.get("RANK", "0") == "0"
 
 
 def _described(command: Command, call: Callable[..., Any]) -> Command:

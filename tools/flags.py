@@ -45,7 +45,8 @@ def call_parser(
     helps = {parameter.arg_name: parameter.description for parameter in doc.params}
     parser = new_parser(prog, description=doc.short_description)
     for name, parameter in inspect.signature(call).parameters.items():
-        hint, options = parameter.annotation, {"help": helps.get(name)}
+        hint = parameter.annotation
+        options: dict[str, Any] = {"help": helps.get(name)}
         if get_origin(hint) is Sequence:
             hint, options["nargs"] = get_args(hint)[0], "+"
         if parameter.default is parameter.empty or name in required:

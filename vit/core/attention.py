@@ -3,10 +3,15 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 # On a CPU, plain matrix products train faster than the fused kernel. They keep a T × S table for
 # each head, though, so long sequences stay with the kernel.
 MAX_EXPLICIT_KEYS = 320
+# On an H100, the memory-efficient kernel beats the default one by a third at MAE's 50 tokens, and
+# takes twice as long at 197.
+MAX_SHORT_KEYS = 64
+SHORT_KERNELS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Attention(nn.Module):
@@ -27,6 +32,9 @@ class Attention(nn.Module):
         q, k, v = self.project(x, context)
         if x.device.type == "cpu" and torch.is_grad_enabled() and k.shape[2] <= MAX_EXPLICIT_KEYS:
             mixed = attention_weights(q, k, mask) @ v
+        elif x.is_cuda and k.shape[2] <= MAX_SHORT_KEYS:
+            with sdpa_kernel(SHORT_KERNELS):
+                mixed = F.scaled_dot_product_attention(q, k, v, attn_mask=mask)
         else:
             mixed = F.scaled_dot_product_attention(q, k, v, attn_mask=mask)
         return self.proj(mixed.transpose(1, 2).flatten(2))

@@ -23,6 +23,7 @@ class TrainConfig:
         device: auto takes GPUs if there are any.
         precision: auto is bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU.
         compile: auto compiles when the run is long enough to gain from it.
+        cuda_graph: On a single GPU, replay each pass as a CUDA graph.
         checkpoint_activations: Recompute blocks in the backward pass: slower, in less memory.
         workers: Loader processes for each device. By default, a share of the cores.
         log_every: Steps between rows of metrics.jsonl.
@@ -39,6 +40,7 @@ class TrainConfig:
     device: Device = "auto"
     precision: Precision = "auto"
     compile: bool | Literal["auto"] = "auto"
+    cuda_graph: bool = True
     checkpoint_activations: bool = False
     workers: int | None = None
     log_every: int = 20
@@ -136,7 +138,7 @@ class RunConfig:
 
 def flatten(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings under dotted names."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in nested.items():
         name = prefix + key
         flat |= flatten(value, f"{name}.") if isinstance(value, dict) else {name: value}

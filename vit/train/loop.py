@@ -18,7 +18,7 @@ from .checkpoint import Checkpoint, read_checkpoint, save_checkpoint
 from .config import RunConfig
 from .distributed import World
 from .evaluate import Abandoned, Evaluator, evaluating
-from .feed import Feed, explain_worker_failure
+from .feed import Feed
 from .launch import launch
 from .logs import Logs, is_evaluation, read_rows
 from .optim import Schedule
@@ -62,9 +62,6 @@ def _train_rank(build_task: Callable[[C], Task], config: C, world: World) -> Res
                 "The device ran out of memory. Lower train.micro_batch, or set "
                 "train.checkpoint_activations true. Neither changes what is learned."
             ) from None
-        except RuntimeError as error:
-            # torch reports a dead worker from a signal handler, so at any line.
-            raise explain_worker_failure(error) from None
         rows = world.on_leader(lambda: read_rows(folder.metrics))
     last = {is_evaluation(row): row for row in rows}
     return Result(folder.path, folder.model, last.get(False, {}) | last.get(True, {}))
@@ -113,7 +110,8 @@ class Run:
         with ExitStack() as held:
             held.enter_context(handling_stop_signals(self._note_signal))
             # Workers are forked before the mirrors and the bar start their threads.
-            feed = held.enter_context(Feed(self.task.data, draws, world.device, layout.workers))
+            workers = min(layout.workers, (self.steps - self.step) * layout.accumulation)
+            feed = held.enter_context(Feed(self.task.data, draws, world.device, workers))
             if world.leads:
                 self.folder.write_config(self.config)
                 self.logs = Logs(self.folder, self.config, self.step, self.evaluated)
@@ -154,10 +152,10 @@ class Run:
                 self._evaluate()
         overdue = time.monotonic() - self._saved_at > 60 * self.settings.save_minutes
         news = not feed.unreadable.keys() <= self.unreadable
-        stop_signal, overdue, news = map(int, self.world.greatest(self.signal, overdue, news))
-        if stop_signal or overdue or self._is_due(self.settings.save_every):
+        stop_signal, any_overdue, any_news = self.world.greatest(self.signal, overdue, news)
+        if stop_signal or any_overdue or self._is_due(self.settings.save_every):
             self._save()
-        if news:
+        if any_news:
             self._report_unreadable(feed)
         if stop_signal and self.evaluated < self.steps:
             raise Stopped(stop_signal, self.step)

@@ -14,7 +14,7 @@ from .hardware import (
     pick_precision,
     pick_workers,
 )
-from .plan import accumulation_for
+from .plan import Draw, accumulation_for
 from .step import Stepper
 from .task import Task
 
@@ -28,11 +28,13 @@ class Layout:
     accumulation: int
     workers: int
     compiled: bool
+    cuda_graph: bool
 
     def __str__(self) -> str:
         return (
             f"{self.ranks} × {self.device}, {self.precision}, "
-            f"{'compiled' if self.compiled else 'not compiled'}, micro-batch {self.micro_batch}, "
+            f"{'compiled' if self.compiled else 'not compiled'}, "
+            f"{'CUDA graph, ' if self.cuda_graph else ''}micro-batch {self.micro_batch}, "
             f"accumulation {self.accumulation}, {self.workers} loader workers"
         )
 
@@ -61,6 +63,10 @@ def set_up(
     if compiled:
         compile_task(task)
 
+    sizes = {len(piece) for piece in Draw.of(range(train.batch_size)).split(accumulation)}
+    # DDP and recomputation both run host code in the midst of a pass, which a graph cannot hold.
+    recordable = world.size == len(sizes) == 1 and not train.checkpoint_activations
+
     layout = Layout(
         device=device_name(device),
         ranks=world.size,
@@ -69,5 +75,6 @@ def set_up(
         accumulation=accumulation,
         workers=pick_workers(train.workers, device, world.local_size),
         compiled=compiled,
+        cuda_graph=train.cuda_graph and recordable and device.type == "cuda",
     )
-    return Stepper(task, optim, precision, train.batch_size, world), layout
+    return Stepper(task, optim, precision, train.batch_size, world, layout.cuda_graph), layout

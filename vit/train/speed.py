@@ -22,10 +22,10 @@ def seconds_for(work: Callable[[], object], device: torch.device, repeats: int =
 
 
 def matrix_ceiling(device: torch.device, precision: Precision) -> float:
-    """Operations a second in a large matrix product of random numbers: the best of five tries."""
-    side, repeats = (8192, 10) if device.type == "cuda" else (2048, 2)
+    """Operations a second in a large matrix product of random numbers: the best of many tries."""
+    side, repeats = (8192, 2) if device.type == "cuda" else (1536, 1)
     a, b = torch.randn(2, side, side, device=device, dtype=DTYPES[precision])
-    return 2 * side**3 / min(seconds_for(lambda: a @ b, device, repeats) for _ in range(5))
+    return 2 * side**3 / min(seconds_for(lambda: a @ b.T, device, repeats) for _ in range(30))
 
 
 def peak_memory(device: torch.device) -> int:

@@ -11,6 +11,7 @@ from .config import OptimConfig, Precision
 from .distributed import World
 from .hardware import autocast
 from .optim import build_optimizer
+from .replay import Replayed
 from .task import Task, Tensors
 
 INITIAL_LOSS_SCALE = 2.0**16
@@ -19,7 +20,13 @@ LOSS_SCALE_PATIENCE = 2000  # good steps before the fp16 scale doubles
 
 class Stepper:
     def __init__(
-        self, task: Task, optim: OptimConfig, precision: Precision, batch_size: int, world: World
+        self,
+        task: Task,
+        optim: OptimConfig,
+        precision: Precision,
+        batch_size: int,
+        world: World,
+        cuda_graph: bool = False,
     ) -> None:
         self.task = task
         self.clip = optim.clip
@@ -31,6 +38,7 @@ class Stepper:
         self.ddp = None
         if world.size > 1:
             self.ddp = DistributedDataParallel(task, gradient_as_bucket_view=True)
+        self.replayed = Replayed(self._accumulate) if cuda_graph else None
 
         def scalar(value: float) -> Tensor:
             return torch.full((), value, device=world.device)
@@ -38,27 +46,32 @@ class Stepper:
         self.loss_scale = scalar(INITIAL_LOSS_SCALE if precision == "fp16" else 1.0)
         self.good_streak = scalar(0.0)
         self.skip_streak = scalar(0.0)
+        self.totals = torch.zeros(2, device=world.device)  # this step's loss and count
         # Since the last `take_metrics`: sums of loss, count and gradient norm; steps; skipped ones.
         self.window = torch.zeros(5, device=world.device)
 
     def step(self, batches: Iterable[Tensors], passes: int, rate: float) -> None:
         """Learn from `passes` micro-batches. A step with a non-finite gradient changes nothing."""
-        totals = torch.zeros(2, device=self.world.device)  # loss, count
-        # The true count is known only after the last pass, so the nominal one stands in for it
-        # here. DDP averages over ranks, and we want their sum.
-        weight = self.loss_scale * (self.world.size / self.batch_size)
         for done, batch in enumerate(batches, 1):
             with self.ddp.no_sync() if self.ddp and done < passes else nullcontext():
-                with autocast(self.world.device, self.precision):
-                    loss, count = (self.ddp or self.task)(batch)
-                (loss * weight).backward()
-            totals[0] += loss.detach()
-            totals[1] += count
-        self.world.sum_(totals)
-        self._update(totals, rate)
+                (self.replayed or self._accumulate)(batch)
+        self.world.sum_(self.totals)
+        self._update(rate)
+        self.totals.zero_()
+        # A recorded pass adds to the same gradient tensors every time.
+        self.optimizer.zero_grad(set_to_none=not self.replayed)
 
-    def _update(self, totals: Tensor, rate: float) -> None:
-        loss, count = totals
+    def _accumulate(self, batch: Tensors) -> None:
+        with autocast(self.world.device, self.precision):
+            loss, count = (self.ddp or self.task)(batch)
+        # The true count is known only after the last pass, so the nominal one stands in for it
+        # here. DDP averages over ranks, and we want their sum.
+        (loss * self.loss_scale * (self.world.size / self.batch_size)).backward()
+        self.totals[0].add_(loss.detach())
+        self.totals[1].add_(count)
+
+    def _update(self, rate: float) -> None:
+        loss, count = self.totals
         gradients = [p.grad for p in self.trained.values() if p.grad is not None]
         divisor = self.loss_scale * count / self.batch_size
         norm = torch.nn.utils.get_total_norm(gradients, foreach=True) / divisor
@@ -73,7 +86,6 @@ class Stepper:
         # The optimiser's own kernel divides and skips, which saves a pass and a sync.
         vars(self.optimizer).update(grad_scale=divisor, found_inf=skipped)
         self.optimizer.step()
-        self.optimizer.zero_grad()
 
         self.window[:3] += torch.stack([loss, count, norm]).where(good, 0)
         self.window[3] += 1

@@ -18,7 +18,7 @@ class Batch(NamedTuple):
 
 
 class Dataset(Protocol):
-    """Runs in loader processes, so it must pickle, and should hold arrays and not lists."""
+    """Runs in loader processes, so it should hold arrays, and not long lists."""
 
     def __len__(self) -> int: ...
 

@@ -1,6 +1,5 @@
 """Batches of uint8 images, for training and for evaluation."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -38,7 +37,9 @@ class Images:
         return self.files.fingerprint()
 
     def load(self, draw: Draw) -> Batch:
-        images = _new_batch((len(draw), *self.model.image_size, self.model.channels))
+        images = torch.empty(
+            (len(draw), *self.model.image_size, self.model.channels), dtype=torch.uint8
+        )
         draws = uniform(self.seed, "crop", draw.epochs, draw.samples, CROP_DRAWS).tolist()
         unreadable: dict[str, str] = {}
         read = np.full(len(draw), -1)
@@ -48,7 +49,7 @@ class Images:
         if not good.any():
             return Batch({}, unreadable)
         if not good.all():
-            images, read, draw = images[good], read[good], draw[good]
+            images, read, draw = images[good.tolist()], read[good], draw[good]
         tensors = {"images": images.permute(0, 3, 1, 2), "index": torch.from_numpy(read)}
         return Batch(self.complete(tensors, draw), unreadable)
 
@@ -94,11 +95,3 @@ def sample_images(files: ImageFiles, model: ViTConfig, count: int, seed: int) ->
     for problem in problems:
         say(problem)
     return batch.tensors["images"]
-
-
-def _new_batch(shape: tuple[int, ...]) -> Tensor:
-    if torch.utils.data.get_worker_info() is None:
-        return torch.empty(shape, dtype=torch.uint8)
-    # As torch's own collation does: born in shared memory, the batch need not be copied there.
-    storage = torch.UntypedStorage._new_shared(math.prod(shape))
-    return torch.empty(0, dtype=torch.uint8).set_(storage).view(shape)

@@ -3,10 +3,13 @@
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
+
+from . import jpeg
 
 Box = tuple[int, int, int, int]  # left, top, right, bottom
 Pixels = NDArray[np.uint8]  # [H, W, C]
@@ -24,7 +27,7 @@ UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 # A JPEG may be decoded at 1/2, 1/4 or 1/8 scale, as long as this much is left for the resize.
-# From a factor of 2, the result cannot be told from a resize of the whole.
+# At a factor of 2, the result is about one level in 255 from a resize of the whole.
 RESIZE_MARGIN = 2
 
 Image.init()  # now, and not in a forked worker, where an import can deadlock
@@ -51,7 +54,7 @@ def read_image(
             if file.peek(6).startswith(np.lib.format.MAGIC_PREFIX):
                 return _read_array(path, channels, region)
             with Image.open(file, formats=FORMATS) as image:
-                return _decode(image, channels, region, needed)
+                return _decode(image, channels, region, needed, file)
     except UnidentifiedImageError:
         raise Unreadable("it is empty, or not in a supported image format") from None
     except Image.DecompressionBombError:
@@ -63,7 +66,7 @@ def read_image(
 
 
 def from_pillow(image: Image.Image, channels: int = 3) -> Pixels:
-    return _decode(image.copy(), channels, None, None)
+    return _decode(image.copy(), channels, None, None, None)
 
 
 def _decode(
@@ -71,15 +74,21 @@ def _decode(
     channels: int,
     region: Callable[[int, int], Box] | None,
     needed: tuple[int, int] | None,
+    file: BinaryIO | None,
 ) -> Pixels:
     _require_within_limit(*image.size)
     turn = _turn_upright(image)
     width, height = image.size[::-1] if _swaps_sides(turn) else image.size
     left, top, right, bottom = region(width, height) if region else (0, 0, width, height)
-    if needed:
-        spare = min((bottom - top) // needed[0], (right - left) // needed[1]) // RESIZE_MARGIN
-        if spare > 1:
-            image.draft(None, (image.width // spare, image.height // spare))
+    spare = min((bottom - top) // needed[0], (right - left) // needed[1]) if needed else 1
+    if (shrink := spare // RESIZE_MARGIN) > 1:
+        image.draft(None, (image.width // shrink, image.height // shrink))
+    elif (
+        file and image.format == "JPEG" and image.mode != "CMYK" and channels == 3 and turn is None
+    ):
+        file.seek(0)
+        if (pixels := jpeg.decode_top(bytearray(file.read()), bottom)) is not None:
+            return np.ascontiguousarray(pixels[top:bottom, left:right])
     if turn is not None:
         image = image.transpose(turn)
     if image.mode in ("I", "F") or image.mode.startswith("I;16"):

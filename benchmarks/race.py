@@ -1,0 +1,77 @@
+"""Times contenders in turn, round after round, so that a noisy machine treats them alike.
+
+Each lives in a process of its own, which gives it a peak memory of its own.
+"""
+
+import json
+import multiprocessing
+import statistics
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from vit.train.hardware import device_name
+from vit.train.speed import peak_memory, seconds_for
+
+Work = Callable[[], object]
+OURS = "vitmae"
+
+
+def race(
+    builders: dict[str, Callable[[], Work]],
+    items: int,
+    device: torch.device,
+    rounds: int,
+    repeats: int = 1,
+) -> dict[str, Any]:
+    """`builders` make each contender's work, a call of which handles `items` items."""
+    context = multiprocessing.get_context("spawn")
+    lines, warm_ups = {}, {}
+    for name, build in builders.items():
+        lines[name], far_end = context.Pipe()
+        context.Process(target=_serve, args=(build, device, far_end), daemon=True).start()
+        far_end.close()
+        if device.type == "cpu":  # with few cores, one at a time keeps compile times honest
+            warm_ups[name] = lines[name].recv()
+    warm_ups |= {name: line.recv() for name, line in lines.items() if name not in warm_ups}
+
+    def ask(name: str, request: int | None) -> Any:
+        lines[name].send(request)
+        return lines[name].recv()
+
+    seconds: dict[str, list[float]] = {name: [] for name in builders}
+    for _ in range(rounds):
+        for name in builders:
+            seconds[name].append(ask(name, repeats))
+    results = {}
+    for name, times in seconds.items():
+        ratios = [theirs / ours for theirs, ours in zip(times, seconds[OURS], strict=True)]
+        results[name] = {
+            "per_s": round(items / statistics.median(times), 2),
+            "our_lead": round(statistics.median(ratios), 3),
+            "our_lead_range": [round(min(ratios), 3), round(max(ratios), 3)],
+            "peak_memory_gb": round(ask(name, None) / 1e9, 2),
+            "warm_up_seconds": round(warm_ups[name], 1),
+        }
+    return {"device": device_name(device), "torch": torch.__version__, "contenders": results}
+
+
+def _serve(build: Callable[[], Work], device: torch.device, line: Connection) -> None:
+    work = build()
+    line.send(sum(seconds_for(work, device) for _ in range(3 if device.type == "cuda" else 2)))
+    while repeats := line.recv():
+        seconds = seconds_for(work, device, repeats)
+        time.sleep(0.05)  # until our threads stop spinning
+        line.send(seconds)
+    line.send(peak_memory(device))
+
+
+def publish(results: dict[str, Any], out: str | None = None) -> None:
+    text = json.dumps(results, indent=2)
+    print(text)
+    if out:
+        Path(out).write_text(text + "\n")

@@ -1,0 +1,99 @@
+"""What several test files share."""
+
+import json
+import subprocess
+import sys
+import time
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+from mae.config import MAEConfig
+from mae.model import MAE
+from vit.core.config import StackConfig
+from vit.train.config import flatten
+from vit.vision.config import ViTConfig
+
+ROOT = Path(__file__).parent.parent
+TINY = {
+    "model": {
+        "width": 32,
+        "depth": 2,
+        "heads": 2,
+        "patch_size": 4,
+        "image_size": 16,
+        "decoder_width": 16,
+        "decoder_depth": 1,
+        "decoder_heads": 2,
+    },
+    "train": {"steps": 8, "batch_size": 8, "log_every": 1, "precision": "fp32", "device": "cpu"},
+    "optim": {"lr": 3e-3},
+}
+
+
+def tiny(**changes):
+    """Overrides for a run that takes a moment. Two underscores in a name stand for a dot."""
+    return flatten(TINY) | {name.replace("__", "."): value for name, value in changes.items()}
+
+
+def flags(settings):
+    return [f"--{name}={value}" for name, value in settings.items()]
+
+
+def tiny_mae(target="normalised", **encoder):
+    torch.manual_seed(0)
+    shape = {"width": 32, "depth": 2, "heads": 2, "patch_size": 4, "image_size": 16} | encoder
+    decoder = StackConfig(width=16, depth=2, heads=2)
+    return MAE(MAEConfig(encoder=ViTConfig(**shape), decoder=decoder, target=target))
+
+
+@cache
+def photo(name="astronaut.png"):
+    with Image.open(str(files("skimage") / "data" / name)) as image:
+        return image.convert("RGB")
+
+
+def write_photos(folder, count, side=32, seed=0):
+    folder.mkdir(parents=True, exist_ok=True)
+    corners = np.random.default_rng(seed).integers(0, 400, (count, 2)).tolist()
+    for index, (x, y) in enumerate(corners):
+        photo().resize((side, side), box=(x, y, x + 96, y + 96)).save(folder / f"{index:03}.png")
+    return folder
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "vitmae", *map(str, arguments)]
+
+
+def run_command(*arguments, **options):
+    return subprocess.run(
+        command(*arguments), capture_output=True, text=True, timeout=240, **options
+    )
+
+
+def rows(run):
+    path = Path(run) / "metrics.jsonl"
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [json.loads(line) for line in lines]
+
+
+def losses(run):
+    return [row["loss"] for row in rows(run) if "loss" in row]
+
+
+def assert_same_run(run, other):
+    assert rows(run) == rows(other)
+    weights, others = (load_file(Path(r) / "model" / "model.safetensors") for r in (run, other))
+    torch.testing.assert_close(weights, others, rtol=0, atol=0)
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.01)

@@ -1,0 +1,79 @@
+import shutil
+
+import pytest
+import torch
+import vitmae
+
+from mae.bench import TimedStep
+from tests.helpers import losses, rows, tiny, tiny_mae
+from vit import UserError
+from vit.train.config import TrainConfig
+
+pytestmark = pytest.mark.gpu
+
+
+def on_gpu(**changes):
+    return tiny(**{"train__device": "cuda", "devices": 1, "train__workers": 2} | changes)
+
+
+@pytest.mark.parametrize(
+    ("change", "tolerance"),
+    [
+        ({}, 1e-4),
+        ({"train__cuda_graph": False}, 1e-4),
+        ({"train__micro_batch": 2}, 1e-4),
+        ({"train__micro_batch": 2, "train__checkpoint_activations": True}, 1e-4),
+        ({"train__precision": "fp16"}, 0.02),
+        ({"train__precision": "bf16", "train__compile": True, "train__micro_batch": 4}, 0.02),
+    ],
+)
+def test_the_gpu_follows_the_cpu(tmp_path, pretrained, photos, held_out, change, tolerance):
+    result = vitmae.pretrain(data=photos, val=held_out, out=tmp_path, **on_gpu(**change))
+    assert losses(tmp_path) == pytest.approx(losses(pretrained), abs=tolerance)
+    expected = pytest.approx(rows(pretrained)[-1]["val_loss"], abs=tolerance)
+    assert result.metrics["val_loss"] == expected
+    assert vitmae.evaluate(tmp_path, held_out, device="cuda")["loss"] == expected
+
+
+def test_a_cpu_run_resumes_over_nccl(tmp_path, pretrained, monkeypatch):
+    shutil.copytree(
+        pretrained, out := tmp_path / "run", ignore=shutil.ignore_patterns("model", "*8.*")
+    )
+    for name, value in {"RANK": "0", "WORLD_SIZE": "1"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("VITMAE_RENDEZVOUS", (tmp_path / "rendezvous").as_uri())
+    vitmae.pretrain(out / "config.yaml", out=out, train={"device": "cuda", "micro_batch": 4})
+    assert losses(out) == pytest.approx(losses(pretrained), abs=1e-4)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_two_gpus_follow_the_cpu(tmp_path, pretrained, photos):
+    vitmae.pretrain(data=photos, out=tmp_path, **on_gpu(devices=2))
+    assert losses(tmp_path) == pytest.approx(losses(pretrained), abs=1e-4)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("graph", [True, False])
+def test_a_step_never_waits_for_the_device(precision, graph):
+    step = TimedStep(
+        tiny_mae().config, TrainConfig(batch_size=4, precision=precision, cuda_graph=graph)
+    )
+    for _ in range(3):
+        step()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        step()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert step.stepper.take_metrics()["loss"] > 0
+
+
+def test_running_out_of_memory_names_the_setting(tmp_path, photos):
+    settings = on_gpu(model__image_size=256, train__batch_size=256, train__micro_batch=256)
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(5e8 / torch.cuda.mem_get_info()[1])
+    try:
+        with pytest.raises(UserError, match=r"train\.micro_batch"):
+            vitmae.pretrain(data=photos, out=tmp_path, **settings)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)

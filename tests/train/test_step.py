@@ -1,0 +1,74 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from vit.train.config import OptimConfig
+from vit.train.distributed import World
+from vit.train.step import INITIAL_LOSS_SCALE, Stepper
+from vit.train.task import Task
+
+
+class Regression(Task):
+    def __init__(self):
+        torch.manual_seed(0)
+        super().__init__(nn.Linear(4, 1), data=None)
+
+    def forward(self, batch):
+        errors = (self.model(batch["x"]).float() - 1).square()
+        return errors.sum(), len(errors)
+
+    def description(self):
+        return {}
+
+    def blocks(self):
+        return []
+
+
+def stepper_for(task, precision="fp32", **optim):
+    # The nominal batch is wrong on purpose: only the true count may matter.
+    return Stepper(task, OptimConfig(**optim), precision, 64, World(torch.device("cpu")))
+
+
+@pytest.mark.parametrize("clip", [None, 0.5])
+def test_unequal_micro_batches_equal_plain_adamw_on_one_batch(clip):
+    task = Regression()
+    stepper, plain = stepper_for(task, clip=clip), copy.deepcopy(task.model)
+    groups = [{"params": [plain.weight]}, {"params": [plain.bias], "weight_decay": 0}]
+    optimizer = torch.optim.AdamW(groups, 0.1, (0.9, 0.95), weight_decay=0.05)
+    for x in torch.randn(5, 10, 4):
+        stepper.step([{"x": x[:1]}, {"x": x[1:]}], passes=2, rate=0.1)
+        (loss := (plain(x) - 1).square().mean()).backward()
+        norm = nn.utils.clip_grad_norm_(plain.parameters(), clip or 1e9)
+        optimizer.step()
+        optimizer.zero_grad()
+        expected = {"loss": loss.item(), "grad_norm": norm.item()}
+        assert stepper.take_metrics() == pytest.approx(expected, rel=1e-4)
+    torch.testing.assert_close(task.model.state_dict(), plain.state_dict())
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_non_finite_step_changes_no_weight_and_no_moment(precision):
+    stepper = stepper_for(Regression(), precision)
+    stepper.step([{"x": torch.randn(2, 4) / 10}], 1, 0.1)
+
+    def learned():
+        return {k: v.clone() for k, v in stepper.state().items() if not k.startswith("stepper/")}
+
+    before = learned()
+    stepper.step([{"x": torch.full((2, 4), torch.nan)}], 1, 0.1)
+    torch.testing.assert_close(learned(), before, rtol=0, atol=0)
+    assert stepper.take_metrics()["skipped"] == stepper.skip_streak == 1
+    assert stepper.loss_scale == (INITIAL_LOSS_SCALE / 2 if precision == "fp16" else 1)
+
+
+def test_fp16_lowers_its_scale_until_the_gradient_fits():
+    scaled, exact, batch = stepper_for(Regression(), "fp16"), stepper_for(Regression()), {}
+    batch["x"] = 30 * torch.randn(8, 4)
+    exact.step([batch], 1, 0)
+    for _ in range(16):
+        scaled.step([batch], 1, 0)
+    metrics = scaled.take_metrics()
+    assert metrics["loss_scale"] == INITIAL_LOSS_SCALE / 2 ** metrics["skipped"]
+    assert metrics["grad_norm"] == pytest.approx(exact.take_metrics()["grad_norm"], rel=0.01)

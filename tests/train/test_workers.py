@@ -1,0 +1,21 @@
+import torch
+
+from vit.train.feed import Feed
+from vit.train.plan import Draw
+from vit.train.task import Batch
+
+
+class Growing:
+    """Later batches outgrow the room that was judged from the first."""
+
+    def load(self, draw):
+        samples = torch.from_numpy(draw.samples)
+        wide = samples[:, None].repeat(1, 1 + int(samples[0]))
+        return Batch({"samples": samples.byte(), "wide": wide.T.float().T}, {})
+
+
+def test_batches_arrive_whole_and_in_order_and_outlast_their_slots():
+    draws = [Draw.of(range(start, start + 3)) for start in range(60)]
+    with Feed(Growing(), draws, torch.device("cpu"), workers=3) as feed:
+        batches = list(feed)
+    torch.testing.assert_close(batches, [Growing().load(draw).tensors for draw in draws])
