@@ -14,7 +14,7 @@ model:
 augment:
   area: [0.2, 1.0]
 train:
-  steps: 3000
+  steps: 3600
   batch_size: 32
   compile: false
   log_every: 50

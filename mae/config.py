@@ -7,7 +7,14 @@ from typing import Any, Literal
 from vit.core.config import StackConfig
 from vit.errors import require
 from vit.train.config import RunConfig
-from vit.vision.config import CropConfig, ViTConfig, ViTOptions, require_same_weights, without_none
+from vit.vision.config import (
+    CropConfig,
+    MonitorConfig,
+    ViTConfig,
+    ViTOptions,
+    require_same_weights,
+    without_none,
+)
 
 Target = Literal["normalised", "raw"]
 
@@ -99,6 +106,7 @@ class PretrainConfig(RunConfig):
 
     model: MAEOptions = field(default_factory=MAEOptions)
     augment: CropConfig = field(default_factory=CropConfig)
+    monitor: MonitorConfig = field(default_factory=MonitorConfig)
 
     def __post_init__(self) -> None:
         super().__post_init__()

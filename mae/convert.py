@@ -1,34 +1,44 @@
 """Loads an MAE from our own files or another library's, and adapts it to new images."""
 
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
+import torch
 from einops import reduce, repeat
 
-from vit.core.config import StackConfig
+from vit.console import say
 from vit.errors import require
-from vit.train.store import Stored, read_model, under
-from vit.vision import from_transformers
-from vit.vision.adapt import adapt_encoder, adapt_positions
+from vit.train.store import Stored
+from vit.vision.convert import official
+from vit.vision.convert.adapt import adapt_encoder, adapt_positions
+from vit.vision.convert.loading import read_vit
 
-from .config import MAEConfig
+from .config import MAEConfig, Target, paper_decoder
+from .masking import random_order
 from .model import MAE
 
 KIND = "mae"
 
 
 def load(model: str | Path) -> MAE:
-    """From a run folder, a model folder, a checkpoint file or a Hub name; in evaluation mode."""
-    return from_stored(read_model(model))
+    """From a run folder, a model folder, a file or a Hub name; in evaluation mode."""
+    return from_stored(read_vit(model))
 
 
 def from_stored(stored: Stored) -> MAE:
-    if not stored.is_ours:
-        stored = _from_transformers(stored)
     require(
-        stored.config["kind"] == KIND and under("decoder.", stored.tensors),
+        stored.config["kind"] == KIND,
         f"{stored.name} is not a whole masked autoencoder: its decoder is missing.",
     )
-    return stored.build(lambda: MAE(MAEConfig.from_dict(stored.config)))
+    settings = (
+        stored.config if "decoder" in stored.config else stored.config | _decoder_settings(stored)
+    )
+    model = stored.build(lambda: MAE(MAEConfig.from_dict(settings)))
+    if settings["target"] is None:
+        model.config.target = _infer_target(model)
+        say(f"{stored.name} does not state its target. It predicts {model.config.target} pixels.")
+    return model
 
 
 def adapted(model: MAE, config: MAEConfig) -> MAE:
@@ -49,29 +59,37 @@ def adapted(model: MAE, config: MAEConfig) -> MAE:
     return result
 
 
-def _from_transformers(stored: Stored) -> Stored:
-    theirs = stored.config
-    require(theirs.get("model_type") == "vit_mae", f"{stored.name} is not a masked autoencoder.")
-    encoder = from_transformers.encoder_config(stored)
-    decoder = StackConfig(
-        width=theirs["decoder_hidden_size"],
-        depth=theirs["decoder_num_hidden_layers"],
-        heads=theirs["decoder_num_attention_heads"],
-        mlp_ratio=theirs["decoder_intermediate_size"] / theirs["decoder_hidden_size"],
-        norm_eps=encoder.norm_eps,
-    )
-    config = {
-        "kind": KIND,
-        "encoder": vars(encoder),
-        "decoder": vars(decoder),
-        "mask_ratio": theirs["mask_ratio"],
-        "target": "normalised" if theirs["norm_pix_loss"] else "raw",
+def write_official(model: MAE, path: Path) -> None:
+    """Encoder and decoder, as the official code's pretraining saves them."""
+    decoder = {
+        name if name == "mask_token" else f"decoder_{name}": tensor
+        for name, tensor in model.decoder.state_dict().items()
     }
-    official = from_transformers.renamed(stored.tensors)
-    return Stored(stored.name, config, {_our_name(k): v for k, v in official.items()})
+    official.save(official.their_names(model.encoder) | decoder, asdict(model.config), path)
 
 
-def _our_name(official: str) -> str:
-    if official == "mask_token" or official.startswith("decoder_"):
-        return "decoder." + official.removeprefix("decoder_")
-    return "encoder." + official
+def _decoder_settings(stored: Stored) -> dict[str, Any]:
+    """For another library's file, what it says or shows of the decoder and the task."""
+    source, first = stored.config["source"], "decoder.blocks.0.mlp.fc1.weight"
+    require(first in stored.tensors, f"{stored.name} lacks tensors: {first}.")
+    decoder = official.stack_shape(stored.tensors, "decoder.blocks.") | {
+        "heads": source.get("decoder_num_attention_heads", paper_decoder().heads),
+        "norm_eps": stored.config["encoder"]["norm_eps"],
+    }
+    decoder["depth"] = source.get("decoder_num_hidden_layers", decoder["depth"])
+    flags = source.get("args", source)
+    flags = flags if isinstance(flags, dict) else vars(flags)
+    target = {True: "normalised", False: "raw", None: None}[flags.get("norm_pix_loss")]
+    return {"decoder": decoder, "mask_ratio": flags.get("mask_ratio", 0.75), "target": target}
+
+
+@torch.no_grad()
+def _infer_target(model: MAE) -> Target:
+    """The released files do not say. But only a raw-pixel model follows an image's brightness."""
+    encoder = model.config.encoder
+    shades = torch.tensor([40, 215], dtype=torch.uint8)[:, None, None, None]
+    images = shades.expand(-1, encoder.channels, *encoder.image_size)
+    order, visible = random_order(encoder.patches, 2), model.config.visible
+    predicted = model.predict(images, order)[torch.arange(2)[:, None], order[:, visible:]]
+    shown, drawn = (x.mean(dim=(1, 2)).diff() for x in (model.encoder.patches(images), predicted))
+    return "raw" if drawn > shown / 4 else "normalised"

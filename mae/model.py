@@ -49,6 +49,8 @@ class MAE(nn.Module):
 
     def forward(self, images: Tensor, order: Tensor) -> Tensor:  # [B]
         """Each image's loss: the mean squared error over its hidden patches."""
+        if images.shape[2:] != (size := self.config.encoder.image_size):
+            raise ValueError(f"Expected images of {size} pixels, not {tuple(images.shape[2:])}.")
         visible = self.config.visible
         encoded = self.encoder(images, order[:, :visible])
         return self.error(self.decoder(encoded, order, first=visible), images, order[:, visible:])

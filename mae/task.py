@@ -8,11 +8,13 @@ import numpy as np
 from PIL.Image import Image
 from torch import Tensor, nn
 
+from vit.train.evaluate import Evaluator
 from vit.train.loop import Result, train
 from vit.train.plan import Draw
-from vit.train.store import read_model
 from vit.train.task import Task, Tensors
+from vit.vision.convert.loading import read_vit
 from vit.vision.dataset import Images
+from vit.vision.monitor import Monitor
 from vit.vision.sources import find_splits
 
 from .config import PretrainConfig
@@ -36,6 +38,7 @@ class Pretraining(Task):
     model: MAE
     data: MaskedImages
     val: MaskedImages | None
+    monitor: Monitor | None = None
 
     def forward(self, batch: Tensors) -> tuple[Tensor, int]:
         losses = self.model(batch["images"], batch["order"])
@@ -49,6 +52,10 @@ class Pretraining(Task):
 
     def fusable(self) -> list[Callable[..., Tensor]]:
         return [self.model.encoder.tokenise, self.model.decoder.tokenise, self.model.error]
+
+    def assess(self, evaluator: Evaluator) -> dict[str, Any]:
+        scores = self.monitor.scores(self.model.encoder, evaluator) if self.monitor else {}
+        return super().assess(evaluator) | scores
 
     def preview(self) -> dict[str, Image]:
         files = (self.val or self.data).files
@@ -67,11 +74,14 @@ def build_task(config: PretrainConfig) -> Pretraining:
     if config.init is None:
         model, origin = MAE(config.model.mae()), None
     else:
-        stored = read_model(config.init)
+        stored = read_vit(config.init)
         model, origin = from_stored(stored), stored.fingerprint()
         model = adapted(model, config.model.mae(model.config))
     encoder = model.config.encoder
     data = MaskedImages(files, encoder, config.augment, config.train.seed)
     task = Pretraining(model, data, MaskedImages(held_out, encoder) if held_out else None)
     task.origin = origin
+    if config.monitor.data:
+        # An untrained encoder scores well above chance, so the curve needs that first point.
+        task.monitor, task.assess_at = Monitor(config.monitor, encoder), "start and intervals"
     return task

@@ -2,7 +2,7 @@ import pytest
 import torch
 import vitmae
 
-from tests.helpers import tiny, write_photos
+from tests.helpers import tiny, write_colours, write_photos
 
 
 def pytest_runtest_setup(item):
@@ -25,4 +25,27 @@ def pretrained(tmp_path_factory, photos, held_out):
     """The folder of a finished tiny run. Tests must not change it."""
     out = tmp_path_factory.mktemp("pretrained")
     vitmae.pretrain(data=photos, val=held_out, out=out, **tiny(train__save_every=5))
+    return out
+
+
+@pytest.fixture(scope="session")
+def colours(tmp_path_factory):
+    return write_colours(tmp_path_factory.mktemp("colours"), 10)
+
+
+@pytest.fixture(scope="session")
+def colours_val(tmp_path_factory):
+    """Lacks the first class, so that numbering its folders would give wrong labels."""
+    return write_colours(tmp_path_factory.mktemp("colours-val"), 3, ("green", "red"), seed=1)
+
+
+@pytest.fixture(scope="session")
+def finetuned(tmp_path_factory, pretrained, colours, colours_val):
+    """The folder of a finished run of the paper's whole recipe. Tests must not change it."""
+    out = tmp_path_factory.mktemp("finetuned")
+    train = {"steps": 40, "batch_size": 9, "precision": "fp32", "device": "cpu", "save_every": 25}
+    settings = {"train": train | {"log_every": 1}, "optim": {"lr": 0.01, "ema": 0.9}}
+    vitmae.finetune(
+        "finetune-base", init=pretrained, data=colours, val=colours_val, out=out, **settings
+    )
     return out

@@ -1,7 +1,6 @@
 """What several test files share."""
 
 import json
-import subprocess
 import sys
 import time
 from functools import cache
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageColor
 from safetensors.torch import load_file
 
 from mae.config import MAEConfig
@@ -66,14 +65,26 @@ def write_photos(folder, count, side=32, seed=0):
     return folder
 
 
+def write_colours(folder, count, classes=("blue", "green", "red"), seed=0):
+    """Class folders that any model can learn: noise, tinted by the class's colour."""
+    random = np.random.default_rng(seed)
+    for name in classes:
+        (folder / name).mkdir(parents=True)
+        for index in range(count):
+            pixels = random.integers(0, 128, (20, 24, 3)) + np.array(ImageColor.getrgb(name)) // 2
+            Image.fromarray(pixels.astype(np.uint8)).save(folder / name / f"{index}.png")
+    return folder
+
+
+def randomised(module, std=0.3):
+    torch.manual_seed(0)
+    for parameter in module.parameters():
+        torch.nn.init.normal_(parameter, std=std)
+    return module.eval()
+
+
 def command(*arguments):
     return [sys.executable, "-m", "vitmae", *map(str, arguments)]
-
-
-def run_command(*arguments, **options):
-    return subprocess.run(
-        command(*arguments), capture_output=True, text=True, timeout=240, **options
-    )
 
 
 def rows(run):

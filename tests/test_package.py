@@ -22,11 +22,12 @@ MAY_IMPORT = {
 @pytest.mark.parametrize("package", MAY_IMPORT)
 def test_imports_point_one_way(package):
     imported = set()
-    for path in (ROOT / package.replace(".", "/")).glob("*.py"):
+    for path in (ROOT / package.replace(".", "/")).rglob("*.py"):
+        home = ".".join(path.parent.relative_to(ROOT).parts)
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom):
                 name = "." * node.level + (node.module or "")
-                imported.add(importlib.util.resolve_name(name, package))
+                imported.add(importlib.util.resolve_name(name, home))
             elif isinstance(node, ast.Import):
                 imported |= {alias.name for alias in node.names}
     ours = {name for name in imported if name.split(".")[0] in ("vit", "mae", "vitmae")}

@@ -1,7 +1,6 @@
 """The command line: a thin layer over the calls in this package."""
 
 import inspect
-import json
 import os
 import signal
 import sys
@@ -12,14 +11,18 @@ from typing import Any
 from mae.config import PretrainConfig
 from vit.console import say
 from vit.errors import Stopped, UserError, require
-from vit.train.config import RunConfig, flatten
+from vit.train.config import RunConfig
+from vit.vision.task_config import FinetuneConfig, ProbeConfig
 
 from .demo_run import demo
-from .flags import call_parser, parse_flags, suggest, training_flags
-from .inference import evaluate, reconstruct
+from .flags import call_parser, parse_flags, suggest, training_flags, with_json_flag
+from .inference import classify, embed, evaluate
 from .measuring import bench
+from .models import export
+from .output import show_figures, show_labels, table
 from .settings import list_recipes, recipe_path
-from .training import pretrain
+from .showing import reconstruct, report, visualize
+from .training import finetune, pretrain, probe
 
 Command = Callable[[str, Sequence[str]], None]
 
@@ -32,34 +35,33 @@ def recipes(name: str | None = None) -> str:
     """
     if name:
         return recipe_path(name).read_text(encoding="utf-8").rstrip()
-    return _table(list_recipes())
+    return table(list_recipes())
 
 
 def _trains(call: Callable[..., Any], kind: type[RunConfig]) -> Command:
     def run(prog: str, flags: Sequence[str]) -> None:
-        result = call(**training_flags(prog, call, kind, flags))
-        if _leads():
-            print(result.model)
+        arguments = training_flags(prog, call, kind, flags)
+        as_json = arguments.pop("json", False)
+        result = call(**arguments)
+        show_figures(
+            result.metrics | {"model": str(result.model), "report": str(result.report)}, as_json
+        )
 
     return _described(run, call)
 
 
-def _prints(call: Callable[..., Any]) -> Command:
+def _prints(call: Callable[..., Any], positional: str | None = None) -> Command:
     def run(prog: str, flags: Sequence[str]) -> None:
-        print(call(**vars(parse_flags(call_parser(prog, call), flags))))
+        print(call(**vars(parse_flags(call_parser(prog, call, positional=positional), flags))))
 
     return _described(run, call)
 
 
-def _reports(call: Callable[..., dict[str, Any]]) -> Command:
+def _reports(call: Callable[..., Any], show: Callable[[Any, bool], None]) -> Command:
     def run(prog: str, flags: Sequence[str]) -> None:
-        parser = call_parser(prog, call)
-        parser.add_argument("--json", action="store_true", help="Print one JSON object.")
-        arguments = vars(parse_flags(parser, flags))
+        arguments = vars(parse_flags(with_json_flag(call_parser(prog, call)), flags))
         as_json = arguments.pop("json")
-        figures = call(**arguments)
-        if _leads():
-            print(json.dumps(figures) if as_json else _table(flatten(figures)))
+        show(call(**arguments), as_json)
 
     return _described(run, call)
 
@@ -73,38 +75,32 @@ def _writes(call: Callable[..., Any]) -> Command:
     return _described(run, call)
 
 
-def _leads() -> bool:
-    """Under torchrun, every rank runs the command, and the first speaks for all."""
-    return os.environ.get("RANK", "0") == "0"
-
-
 def _described(command: Command, call: Callable[..., Any]) -> Command:
     command.__doc__ = (inspect.getdoc(call) or "").partition("\n")[0]
     return command
 
 
-def _table(rows: dict[str, Any], indent: str = "") -> str:
-    width = max(map(len, rows))
-    return "\n".join(
-        f"{indent}{name:{width}}  {f'{value:.5g}' if isinstance(value, float) else value}"
-        for name, value in rows.items()
-    )
-
-
 COMMANDS: dict[str, Command] = {
     "demo": _prints(demo),
     "pretrain": _trains(pretrain, PretrainConfig),
-    "evaluate": _reports(evaluate),
+    "probe": _trains(probe, ProbeConfig),
+    "finetune": _trains(finetune, FinetuneConfig),
+    "evaluate": _reports(evaluate, show_figures),
+    "classify": _reports(classify, show_labels),
+    "embed": _writes(embed),
     "reconstruct": _writes(reconstruct),
-    "recipes": _prints(recipes),
-    "bench": _reports(bench),
+    "visualize": _writes(visualize),
+    "report": _prints(report, positional="runs"),
+    "export": _writes(export),
+    "recipes": _prints(recipes, positional="name"),
+    "bench": _reports(bench, show_figures),
 }
 
 
 def dispatch(arguments: Sequence[str]) -> None:
     name, *flags = arguments or ["--help"]
     if name in ("-h", "--help"):
-        commands = _table({name: command.__doc__ for name, command in COMMANDS.items()}, "  ")
+        commands = table({name: command.__doc__ for name, command in COMMANDS.items()}, "  ")
         print(f"usage: vitmae COMMAND [OPTIONS]\n\n{commands}\n\nEach command has its own --help.")
     elif name == "--version":
         print(version("vitmae"))

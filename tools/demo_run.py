@@ -7,7 +7,7 @@ from typing import Any
 
 from vit.console import say
 
-from .inference import reconstruct
+from .showing import reconstruct
 from .training import pretrain
 
 # Photos that scikit-image ships inside its package.

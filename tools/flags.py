@@ -38,7 +38,7 @@ def new_parser(prog: str = "vitmae", **options: Any) -> ArgumentParser:
 
 
 def call_parser(
-    prog: str, call: Callable[..., Any], required: Sequence[str] = ()
+    prog: str, call: Callable[..., Any], required: Sequence[str] = (), positional: str | None = None
 ) -> ArgumentParser:
     """A flag for each parameter of `call`. A sequence takes several values after its flag."""
     doc = parse_docstring(inspect.getdoc(call) or "")
@@ -49,11 +49,19 @@ def call_parser(
         options: dict[str, Any] = {"help": helps.get(name)}
         if get_origin(hint) is Sequence:
             hint, options["nargs"] = get_args(hint)[0], "+"
-        if parameter.default is parameter.empty or name in required:
+        if name == positional:
+            options.setdefault("nargs", "?")
+        elif parameter.default is parameter.empty or name in required:
             options["required"] = True
         else:
             options["default"] = parameter.default
-        parser.add_argument(f"--{name}", type=str if Path in get_args(hint) else hint, **options)
+        flag = name if name == positional else f"--{name}"
+        parser.add_argument(flag, type=str if Path in get_args(hint) else hint, **options)
+    return parser
+
+
+def with_json_flag(parser: ArgumentParser) -> ArgumentParser:
+    parser.add_argument("--json", action="store_true", help="Print the results as JSON.")
     return parser
 
 
@@ -68,7 +76,7 @@ def training_flags(
         description="A recipe's values replace the defaults below, and flags replace both.",
     )
     parser.add_argument("--config", type=str, default=recipe, help="A recipe, or a YAML file.")
-    parser.add_class_arguments(kind)
+    with_json_flag(parser).add_class_arguments(kind)
     # The file may hold `data` and `out`, so whether they are missing is not yet known.
     return dict(parse_flags(parser, flags, defaults=False, _skip_validation=True).items())
 

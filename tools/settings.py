@@ -17,7 +17,14 @@ C = TypeVar("C", bound=RunConfig)
 
 RECIPES = Path(str(files("vitmae.recipes")))
 # A recipe gives one of each pair. Whichever of the two the user gives must win.
-ALTERNATIVES = {"train.epochs": "train.steps", "optim.base_lr": "optim.lr"}
+ALTERNATIVES = (
+    ("train.epochs", "train.steps"),
+    ("train.epochs", "train.min_steps"),
+    ("optim.base_lr", "optim.lr"),
+)
+# In the recipes that we ship, these are for a start from random weights. --init brings its own.
+SHAPE = ("size", "width", "depth", "heads", "patch_size", "image_size")
+SHAPE_OF_DECODER = ("decoder_width", "decoder_depth", "decoder_heads")
 
 
 def list_recipes() -> dict[str, str]:
@@ -45,7 +52,7 @@ def resolve(kind: type[C], recipe: str | Path, overrides: dict[str, Any]) -> C:
     given = Namespace()
     for name, value in flatten(overrides).items():
         given[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
-    for name, rival in ALTERNATIVES.items():
+    for name, rival in ALTERNATIVES:
         if given.get(name) is not None and rival not in given:
             given[rival] = None
     parser = new_parser()
@@ -55,6 +62,9 @@ def resolve(kind: type[C], recipe: str | Path, overrides: dict[str, Any]) -> C:
     try:
         # Read by way of the flag, a mistake in the file is reported with its line.
         written = parser.parse_args([f"--config={recipe_path(recipe)}", *places])
+        if given.get("init") and str(recipe) in list_recipes():
+            for name in {*SHAPE, *SHAPE_OF_DECODER} & set(written["model"].keys()):
+                written[f"model.{name}"] = None
         merged = parser.parse_object(given, namespace=written)
     except ArgumentError as error:
         raise UserError(str(error)) from None

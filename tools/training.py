@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mae.config import PretrainConfig
+from vit.vision.task_config import FinetuneConfig, ProbeConfig
 
 from .settings import resolve
 
@@ -22,3 +23,29 @@ def pretrain(config: str | Path = "mae-base", **overrides: Any) -> "Result":
     from mae.task import pretrain
 
     return pretrain(settings)
+
+
+def finetune(config: str | Path = "finetune-transfer", **overrides: Any) -> "Result":
+    """Fine-tune an encoder, or train one from scratch, to classify images in class folders.
+
+    Args:
+        config: A recipe's name, or a YAML file.
+        overrides: `init`, `data`, `out` and any other settings.
+    """
+    settings = resolve(FinetuneConfig, config, overrides)
+    from vit.vision.finetune import finetune
+
+    return finetune(settings)
+
+
+def probe(config: str | Path = "probe-quick", **overrides: Any) -> "Result":
+    """Train a linear classifier on a frozen encoder, to judge its features.
+
+    Args:
+        config: A recipe's name, or a YAML file.
+        overrides: `init`, `data`, `out` and any other settings.
+    """
+    settings = resolve(ProbeConfig, config, overrides)
+    from vit.vision.probe import probe
+
+    return probe(settings)

@@ -11,6 +11,8 @@ __getattr__ = lazy_exports(
         "Block": ".core.block",
         "Stack": ".core.block",
         "StackConfig": ".core.config",
+        "Classifier": ".vision.classifier",
+        "ClassifierConfig": ".vision.config",
         "ViT": ".vision.model",
         "ViTConfig": ".vision.config",
     },

@@ -6,5 +6,9 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 
 def say(message: str) -> None:
-    # File names can hold escape sequences, which a terminal would obey.
-    console.print("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in message))
+    console.print("\n".join(map(printable, message.split("\n"))))
+
+
+def printable(text: str) -> str:
+    """File and class names can hold escape sequences, which a terminal would obey."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

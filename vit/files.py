@@ -20,6 +20,8 @@ def written_aside(target: Path) -> Iterator[Path]:
         yield draft
         for path in (*draft.glob("*"), draft):
             _flush(path)
+        for companion in set(staging.iterdir()) - {draft}:  # such as a large ONNX graph's weights
+            companion.replace(target.with_name(companion.name))
         draft.replace(target)
         _flush(target.parent)
     finally:

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+from tests.helpers import randomised
 from vit.core.attention import Attention
 from vit.core.block import Block, Stack
 from vit.core.config import StackConfig
@@ -13,13 +14,6 @@ from vit.core.positions import sincos_1d, sincos_2d
 def copy_attention(ours, theirs):
     ours.qkv.load_state_dict({"weight": theirs.in_proj_weight, "bias": theirs.in_proj_bias})
     ours.proj.load_state_dict(theirs.out_proj.state_dict())
-
-
-def randomised(module):
-    torch.manual_seed(0)
-    for parameter in module.parameters():
-        nn.init.normal_(parameter, std=0.3)
-    return module
 
 
 @pytest.mark.parametrize("explicit", [True, False])

@@ -41,8 +41,10 @@ assert "torch" not in sys.modules
 
 
 def test_the_commands_give_what_the_calls_give(cli, tmp_path, pretrained, photos, held_out):
-    code, out, err = cli("pretrain", *flags(tiny(data=photos, val=held_out, out=tmp_path)))
-    assert (code, out) == (0, f"{tmp_path / 'model'}\n")
+    code, out, err = cli(
+        "pretrain", *flags(tiny(data=photos, val=held_out, out=tmp_path)), "--json"
+    )
+    assert (code, json.loads(out)["model"]) == (0, str(tmp_path / "model"))
     assert all(word in err for word in ("loss", "images/s", "data wait", "left"))
     assert_same_run(tmp_path, pretrained)
 

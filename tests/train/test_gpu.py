@@ -1,5 +1,6 @@
 import shutil
 
+import numpy as np
 import pytest
 import torch
 import vitmae
@@ -77,3 +78,43 @@ def test_running_out_of_memory_names_the_setting(tmp_path, photos):
             vitmae.pretrain(data=photos, out=tmp_path, **settings)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_fine_tuning_follows_the_cpu(tmp_path, finetuned, compile):
+    settings = {"model.drop_path": 0, "augment.erase": 0, "train.steps": 8}
+    cpu = vitmae.finetune(finetuned / "config.yaml", out=tmp_path / "cpu", **settings)
+    settings |= {"train.device": "cuda", "devices": 1, "train.compile": compile, "train.workers": 2}
+    gpu = vitmae.finetune(finetuned / "config.yaml", out=tmp_path / "gpu", **settings)
+    assert losses(gpu.folder) == pytest.approx(losses(cpu.folder), abs=1e-3)
+    assert gpu.metrics["val_loss"] == pytest.approx(cpu.metrics["val_loss"], abs=1e-3)
+
+
+def test_a_replayed_pass_draws_the_same_random_numbers_as_a_plain_one(tmp_path, finetuned):
+    settings = {"train.device": "cuda", "devices": 1, "train.steps": 8, "model.drop_path": 0.5}
+    for graph in (True, False):
+        settings |= {"out": tmp_path / str(graph), "train.cuda_graph": graph, "train.workers": 0}
+        vitmae.finetune(finetuned / "config.yaml", **settings)
+    assert losses(tmp_path / "True") == pytest.approx(losses(tmp_path / "False"), abs=1e-4)
+
+
+@pytest.mark.parametrize("recipe", ["probe-quick", "probe-imagenet"])
+def test_probes_learn(tmp_path, finetuned, colours, colours_val, recipe):
+    settings = {"train.steps": 30, "train.batch_size": 10, "train.workers": 2, "model.pool": "mean"}
+    settings |= {"init": finetuned, "data": colours, "val": colours_val, "devices": 1}
+    rate = 30 if recipe == "probe-imagenet" else 1e-3
+    assert (
+        vitmae.probe(recipe, out=tmp_path, optim={"lr": rate}, **settings).metrics["val_top1"]
+        == 100
+    )
+
+
+def test_using_a_model_gives_what_the_cpu_gives(pretrained, finetuned, colours):
+    def results(device):
+        scores = [result["score"] for result in vitmae.classify(finetuned, colours, device=device)]
+        features = vitmae.embed(finetuned, colours, device=device, batch_size=4)["features"]
+        picture = np.asarray(vitmae.reconstruct(pretrained, colours, device=device)) / 1e4
+        vitmae.visualize(pretrained, colours, device=device)
+        return scores, features, picture
+
+    torch.testing.assert_close(results("cuda"), results("cpu"), rtol=0, atol=1e-3)

@@ -52,7 +52,7 @@ def test_plain_torchrun_follows_one_rank_even_if_a_rank_has_nothing_to_evaluate(
     loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     arguments = [*torchrun, *loopback, "-m", "vitmae", "pretrain", *flags(settings)]
     done = subprocess.run(arguments, check=True, timeout=200, stdout=subprocess.PIPE, text=True)
-    assert done.stdout == f"{tmp_path / 'model'}\n"
+    assert done.stdout.count("report.html") == 1
     assert losses(tmp_path) == pytest.approx(losses(pretrained), abs=1e-4)
     assert rows(tmp_path)[-1]["val_count"] == 1
 

@@ -1,5 +1,6 @@
 """The settings that every training command shares. Imports no torch."""
 
+import math
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any, Literal
@@ -16,6 +17,7 @@ class TrainConfig:
 
     Args:
         epochs: Length of the run, in passes over the data.
+        min_steps: Fewest steps in a run whose length is given in epochs.
         steps: Length of the run in optimiser steps, in place of epochs.
         batch_size: Samples in one optimiser step, over all devices.
         micro_batch: Most samples on a device at once. By default, what its memory holds.
@@ -33,6 +35,7 @@ class TrainConfig:
     """
 
     epochs: float = 100
+    min_steps: int | None = None
     steps: int | None = None
     batch_size: int = 256
     micro_batch: int | None = None
@@ -55,12 +58,18 @@ class TrainConfig:
         require((self.workers or 0) >= 0, "train.workers cannot be negative.")
         require(0 <= self.seed < 2**63, "train.seed must be from 0 to 2^63 - 1.")
 
+    def length(self, steps_per_epoch: float) -> int:
+        """In steps."""
+        by_epochs = math.ceil(round(self.epochs * steps_per_epoch, 6))
+        return self.steps or max(by_epochs, self.min_steps or 1)
+
 
 @dataclass(kw_only=True)
 class OptimConfig:
     """Optimiser and schedule: linear warm-up, then cosine decay
 
     Args:
+        name: LARS has momentum 0.9 and trust 0.001.
         base_lr: Peak learning rate for a batch of 256; it scales with the batch.
         lr: Peak learning rate as it stands, in place of base_lr.
         min_lr: Learning rate at the end of the decay.
@@ -69,8 +78,10 @@ class OptimConfig:
         betas: AdamW's two decay rates.
         weight_decay: Applies to matrices, not to biases and norms.
         clip: Greatest gradient norm. No clipping by default.
+        ema: Decay of a moving average of the weights, which is then what is scored and saved.
     """
 
+    name: Literal["adamw", "lars"] = "adamw"
     base_lr: float = 1.5e-4
     lr: float | None = None
     min_lr: float = 0.0
@@ -79,6 +90,7 @@ class OptimConfig:
     betas: tuple[float, float] = (0.9, 0.95)
     weight_decay: float = 0.05
     clip: float | None = None
+    ema: float | None = None
 
     def __post_init__(self) -> None:
         require_positive(self, "base_lr", "lr", "clip", prefix="optim.")
@@ -86,6 +98,10 @@ class OptimConfig:
             require(getattr(self, name) >= 0, f"optim.{name} cannot be negative.")
         require(0 <= self.max_warmup <= 1, "optim.max_warmup must be from 0 to 1.")
         require(all(0 <= beta < 1 for beta in self.betas), "optim.betas must be in [0, 1).")
+        require(self.ema is None or 0 < self.ema < 1, "optim.ema must be between 0 and 1.")
+
+    def peak(self, batch_size: int) -> float:
+        return self.lr or self.base_lr * batch_size / 256
 
 
 @dataclass(kw_only=True)

@@ -1,7 +1,7 @@
 """The ranks of a run, and the ways in which they agree."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -39,6 +39,10 @@ class World:
         """Sum a device tensor over the ranks, in place."""
         if self.size > 1:
             dist.all_reduce(tensor)
+
+    def copy_from_leader_(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors if self.size > 1 else ():
+            dist.broadcast(tensor, 0)
 
     def greatest(self, *values: int) -> list[int]:
         """The maximum of each value over the ranks."""

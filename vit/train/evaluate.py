@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,10 +13,12 @@ from ..errors import require
 from .config import Precision
 from .distributed import World
 from .feed import Feed
-from .hardware import autocast
+from .hardware import autocast, keep_freed_memory, pick_workers
 from .plan import Draw
 from .progress import counting
-from .task import Dataset, Task, Tensors
+from .task import Dataset, Tensors
+
+BATCH_SIZES = {"cpu": 16, "cuda": 128}
 
 
 class Abandoned(Exception):
@@ -34,18 +35,31 @@ class Evaluator:
     workers: int
     stopping: Callable[[], object] = lambda: False
 
-    def evaluate(self, task: Task, dataset: Dataset) -> dict[str, Any]:
-        """The task's own figures, and the number of `unreadable` files if there were any."""
-        totals: Tensors = {}
-        unreadable: dict[str, str] = {}
-        with evaluating(task):
-            for batch in self.batches(dataset, "Evaluating", unreadable):
-                with autocast(self.world.device, self.precision):
-                    _add(totals, task.measure(batch))
-        overall: Tensors = {}
-        for part in self.world.gather({name: total.cpu() for name, total in totals.items()}):
-            _add(overall, part)
-        return task.summarise(overall) | ({"unreadable": len(unreadable)} if unreadable else {})
+    @classmethod
+    def on(
+        cls,
+        world: World,
+        precision: Precision,
+        batch_size: int | None = None,
+        workers: int | None = None,
+    ) -> "Evaluator":
+        """With defaults that suit the device."""
+        require(batch_size is None or batch_size > 0, "batch_size must be above 0.")
+        require((workers or 0) >= 0, "workers cannot be negative.")
+        keep_freed_memory()
+        workers = pick_workers(workers, world.device, world.local_size)
+        return cls(world, precision, batch_size or BATCH_SIZES[world.device.type], workers)
+
+    def totals(
+        self, measure: Callable[[Tensors], Tensors], dataset: Dataset
+    ) -> tuple[Tensors, int]:
+        """`measure` over all batches and ranks, and the number of unreadable files."""
+        parts, unreadable = [], dict[str, str]()
+        for batch in self.batches(dataset, "Evaluating", unreadable):
+            with torch.no_grad(), autocast(self.world.device, self.precision):
+                parts.append(measure(batch))
+        by_rank = self.world.gather(_combined(parts))
+        return _combined([part for part in by_rank if part]), len(unreadable)
 
     def batches(
         self, dataset: Dataset, doing: str, unreadable: dict[str, str] | None = None
@@ -88,6 +102,9 @@ def evaluating(module: torch.nn.Module) -> Iterator[None]:
         module.train(was_training)
 
 
-def _add(totals: Tensors, part: dict[str, Any]) -> None:
-    for name, value in part.items():
-        totals[name] = totals.get(name, 0) + torch.as_tensor(value).double()
+def _combined(parts: list[Tensors]) -> Tensors:
+    columns = {name: [part[name] for part in parts] for name in (parts[0] if parts else ())}
+    return {
+        name: (torch.cat(column) if column[0].ndim else torch.stack(column).double().sum()).cpu()
+        for name, column in columns.items()
+    }

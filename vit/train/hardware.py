@@ -3,7 +3,8 @@
 import ctypes
 import os
 import platform
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any
 
 import torch
 
@@ -15,6 +16,7 @@ from .task import Task
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 CPU_ACTIVATION_BYTES = 2**31  # larger micro-batches are no faster on a CPU
 GPU_ACTIVATION_SHARE = 0.6  # of the free memory; the rest is for temporaries and fragmentation
+BLOCK_WORKING_SPACE = 12  # times its output: what even a frozen or recomputed block needs
 TRAINING_BYTES_PER_PARAMETER = 16  # a gradient, two Adam moments and working copies
 
 
@@ -72,21 +74,26 @@ def keep_freed_memory() -> None:
 
 
 def activation_bytes(task: Task, device: torch.device, precision: Precision) -> int:
-    """What one more sample adds to the tensors kept for the backward pass."""
+    """What one more sample adds to the memory of a pass."""
 
-    def kept_for(samples: int) -> int:
+    def needed_for(samples: int) -> int:
         kept: dict[int, torch.UntypedStorage] = {}
+        outputs = [0]
 
-        def note(tensor: torch.Tensor) -> None:
+        def keep(tensor: torch.Tensor) -> Any:
             kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
 
         batch = task.data.load(Draw.of([0] * samples)).tensors
-        with torch.autograd.graph.saved_tensors_hooks(note, id), autocast(device, precision):  # type: ignore[arg-type]
+        with ExitStack() as hooks, autocast(device, precision):
+            hooks.enter_context(torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x))
+            for block in task.blocks():
+                note = block.register_forward_hook(lambda _, __, out: outputs.append(out.nbytes))
+                hooks.enter_context(note)
             task({name: tensor.to(device) for name, tensor in batch.items()})
-        return sum(storage.nbytes() for storage in kept.values())
+        return sum(s.nbytes() for s in kept.values()) + BLOCK_WORKING_SPACE * max(outputs)
 
     task.eval()  # so that no running statistics change
-    extra = kept_for(4) - kept_for(2)
+    extra = needed_for(4) - needed_for(2)
     task.train()
     return max(extra // 2, 1)
 

@@ -11,9 +11,8 @@ from PIL.Image import Image
 from ..files import written_aside
 from .config import RunConfig
 from .mirrors import Mirror, TensorBoard, WandB
-from .run_folder import RunFolder
-
-Row = dict[str, Any]
+from .report import write_report
+from .run_folder import Row, RunFolder, is_evaluation, read_rows
 
 
 class Logs:
@@ -39,6 +38,16 @@ class Logs:
         """Figures that repeat exactly when the run does."""
         self._append(self.folder.metrics, row)
 
+    def evaluation(self, step: int, figures: dict[str, Any]) -> None:
+        plain = {k: v for k, v in figures.items() if not isinstance(v, list | dict)}
+        self.metrics({"step": step} | plain)
+        if len(plain) < len(figures):
+            with written_aside(self.folder.evaluation) as draft:
+                draft.write_text(json.dumps({"step": step} | figures))
+
+    def report(self) -> None:
+        write_report([self.folder.path], self.folder.report)
+
     def timings(self, row: Row) -> None:
         self._append(self.folder.timings, row)
 
@@ -58,16 +67,6 @@ class Logs:
         numbers = {k: v for k, v in row.items() if isinstance(v, int | float) and k != "step"}
         for mirror in self.mirrors:
             mirror.send(row["step"], numbers)
-
-
-def read_rows(path: Path) -> list[Row]:
-    # What follows the last line feed is a row that a kill cut short.
-    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-    return [json.loads(line) for line in lines if line.strip()]
-
-
-def is_evaluation(row: Row) -> bool:
-    return any(key.startswith("val_") for key in row)
 
 
 def _line(row: Row) -> str:

@@ -4,7 +4,7 @@ import math
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -20,12 +20,13 @@ from .distributed import World
 from .evaluate import Abandoned, Evaluator, evaluating
 from .feed import Feed
 from .launch import launch
-from .logs import Logs, is_evaluation, read_rows
+from .logs import Logs
 from .optim import Schedule
 from .plan import BatchPlan
 from .progress import TrainingProgress
 from .randomness import random_bits
-from .run_folder import RunFolder, identity_of
+from .resume import identity_of, resume_point
+from .run_folder import RunFolder, latest_metrics, read_rows
 from .setup import set_up
 from .signals import handling_stop_signals
 from .store import save_model
@@ -41,6 +42,7 @@ MAX_UNREADABLE_SHARE = 0.05
 class Result:
     folder: Path
     model: Path
+    report: Path
     metrics: dict[str, Any]  # the last training row and the last evaluation, merged
 
 
@@ -63,8 +65,7 @@ def _train_rank(build_task: Callable[[C], Task], config: C, world: World) -> Res
                 "train.checkpoint_activations true. Neither changes what is learned."
             ) from None
         rows = world.on_leader(lambda: read_rows(folder.metrics))
-    last = {is_evaluation(row): row for row in rows}
-    return Result(folder.path, folder.model, last.get(False, {}) | last.get(True, {}))
+    return Result(folder.path, folder.model, folder.report, latest_metrics(rows))
 
 
 class Run:
@@ -73,14 +74,18 @@ class Run:
         settings = self.settings = config.train
         self.plan = BatchPlan(len(task.data), settings.batch_size, settings.seed)
         per_epoch = self.plan.steps_per_epoch
-        self.steps = settings.steps or math.ceil(round(settings.epochs * per_epoch, 6))
+        self.steps = settings.length(per_epoch)
         self.schedule = Schedule.of(config.optim, settings.batch_size, self.steps, per_epoch)
         self.identity = identity_of(config, task, self.steps)
-        resume_from = world.on_leader(lambda: folder.resume_point(self.identity))
+        resume_from = world.on_leader(lambda: resume_point(folder, self.identity))
+        world.on_leader(lambda: folder.write_config(config))
+        task.to(world.device).prepare(
+            Evaluator.on(world, settings.precision, None, settings.workers), folder.path
+        )
 
         self.stepper, self.layout = set_up(task, settings, config.optim, self.steps, world)
         self.step = 0  # steps done
-        self.evaluated = 0  # the step of the last evaluation
+        self.evaluated = -1  # the step of the last evaluation
         self.seconds = 0.0  # spent up to the last log row, over all starts of this run
         if resume_from:
             self._restore(read_checkpoint(resume_from))
@@ -95,6 +100,8 @@ class Run:
         # Ten evaluations a run, or fewer if they would take more than about 5% of its time.
         affordable = 7 * len(task.val or ()) / settings.batch_size
         self.eval_every = settings.eval_every or math.ceil(max(self.steps / 10, affordable, 20))
+        if task.assess_at == "end":
+            self.eval_every = self.steps
 
     def complete(self) -> None:
         if self.step == self.evaluated == self.steps and self.folder.model.exists():
@@ -113,7 +120,6 @@ class Run:
             workers = min(layout.workers, (self.steps - self.step) * layout.accumulation)
             feed = held.enter_context(Feed(self.task.data, draws, world.device, workers))
             if world.leads:
-                self.folder.write_config(self.config)
                 self.logs = Logs(self.folder, self.config, self.step, self.evaluated)
                 held.callback(self.logs.close)
             with TrainingProgress(self.step, self.steps, self.task.unit) as progress:
@@ -125,10 +131,15 @@ class Run:
         self._saved_at = time.monotonic()
         if self.step:
             self._finish_step(feed)  # a stop may have cut this step's evaluation short
+        elif self.task.assess_at == "start and intervals" and self.evaluated < 0:
+            with suppress(Abandoned):
+                self._evaluate()
         first = self.step + 1
         while self.step < self.steps:
             rate = self.schedule.rate(self.step)
             self.stepper.step(self._micro_batches(feed, progress), self.layout.accumulation, rate)
+            if self.stepper.average:
+                self.stepper.average.update(self.step)
             self.step += 1
             if self.step == 1 or self._is_due(self.settings.log_every):
                 self._log(feed, progress, rate)
@@ -210,17 +221,22 @@ class Run:
         )
 
     def _evaluate(self) -> None:
-        if self.task.val is not None:
-            figures = self.evaluator.evaluate(self.task, self.task.val)
-            shown = [f"{k} {v:.4f}" for k, v in figures.items() if isinstance(v, float)]
-            say(f"step {self.step}  held-out {'  '.join(shown)}")
-            if self.logs:
-                self.logs.metrics({"step": self.step} | {f"val_{k}": v for k, v in figures.items()})
-        if self.logs:
-            with evaluating(self.task):
-                for name, picture in self.task.preview().items():
-                    self.logs.picture(self.step, name, picture)
+        self.world.copy_from_leader_(self.task.buffers())  # running statistics differ by rank
+        with self._averaged(), evaluating(self.task):
+            figures = self.task.assess(self.evaluator)
+            pictures = self.task.preview() if self.logs else {}
         self.evaluated = self.step
+        if shown := [f"{k} {v:.4g}" for k, v in figures.items() if isinstance(v, float)]:
+            say(f"step {self.step}  {'  '.join(shown)}")
+        if self.logs:
+            if figures:
+                self.logs.evaluation(self.step, figures)
+            for name, picture in pictures.items():
+                self.logs.picture(self.step, name, picture)
+            self.logs.report()
+
+    def _averaged(self) -> AbstractContextManager[None]:
+        return self.stepper.average.in_use() if self.stepper.average else nullcontext()
 
     def _save(self) -> None:
         self._require_stable()
@@ -244,7 +260,8 @@ class Run:
 
     def _publish(self) -> None:
         if not self.folder.model.exists():
-            save_model(self.folder.model, self.task.description(), self.task.model.state_dict())
+            with self._averaged():
+                save_model(self.folder.model, self.task.description(), self.task.model.state_dict())
 
     def _announce(self) -> None:
         millions = sum(p.numel() for p in self.stepper.trained.values()) / 1e6

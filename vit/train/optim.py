@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from .config import OptimConfig
+from .lars import LARS
 from .task import Task
 
 
@@ -22,7 +23,7 @@ class Schedule:
     def of(
         cls, config: OptimConfig, batch_size: int, steps: int, steps_per_epoch: float
     ) -> "Schedule":
-        peak = config.lr or config.base_lr * batch_size / 256
+        peak = config.peak(batch_size)
         warmup = min(config.warmup_epochs * steps_per_epoch, config.max_warmup * steps)
         return cls(peak, min(config.min_lr, peak), warmup, steps)
 
@@ -37,4 +38,6 @@ class Schedule:
 def build_optimizer(task: Task, config: OptimConfig) -> torch.optim.Optimizer:
     """An optimiser that honours `grad_scale` and `found_inf`, as torch's fused ones do."""
     groups = [group for group in task.parameter_groups(config.weight_decay) if group["params"]]
+    if config.name == "lars":
+        return LARS(groups)
     return torch.optim.AdamW(groups, betas=config.betas, fused=True)

@@ -55,8 +55,7 @@ def set_up(
     traffic = kept = activation_bytes(task, device, precision)
     if train.checkpoint_activations:
         checkpoint_blocks(task)
-        # The backward pass holds one block's activations at a time, and their gradients.
-        kept = activation_bytes(task, device, precision) + 4 * traffic // len(task.blocks())
+        kept = 2 * activation_bytes(task, device, precision)  # with room for the gradients
     micro_batch = min(world.gather(train.micro_batch or pick_micro_batch(task, device, kept)))
     accumulation = accumulation_for(train.batch_size, world.size, micro_batch)
     compiled = should_compile(train.compile, device, traffic * share * steps)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
+from .average import Average
 from .config import OptimConfig, Precision
 from .distributed import World
 from .hardware import autocast
@@ -35,6 +36,7 @@ class Stepper:
         self.world = world
         self.optimizer = build_optimizer(task, optim)
         self.trained = {name: p for name, p in task.named_parameters() if p.requires_grad}
+        self.average = Average(self.trained, optim.ema) if optim.ema else None
         self.ddp = None
         if world.size > 1:
             self.ddp = DistributedDataParallel(task, gradient_as_bucket_view=True)
@@ -116,7 +118,7 @@ class Stepper:
         for name, parameter in self.trained.items():
             for slot, value in self.optimizer.state.get(parameter, {}).items():
                 state[f"optimizer/{name}/{slot}"] = value
-        return state | self._counters()
+        return state | self._own_state()
 
     def load_state(self, state: Tensors) -> None:
         self.task.load_state_dict({key: value for key, value in state.items() if "/" not in key})
@@ -125,12 +127,13 @@ class Stepper:
                 _, name, slot = key.split("/")
                 slots = self.optimizer.state[self.trained[name]]
                 slots[slot] = value.to(self.world.device, copy=True)
-        for key, counter in self._counters().items():
+        for key, tensor in self._own_state().items():
             if key in state:
-                counter.copy_(state[key])
+                tensor.copy_(state[key])
 
-    def _counters(self) -> Tensors:
+    def _own_state(self) -> Tensors:
         # The scale is stored for fp16 alone, so that a run can resume in another precision.
         scaling = ("loss_scale", "good_streak") if self.precision == "fp16" else ()
         names = ("window", "skip_streak", *scaling)
-        return {f"stepper/{name}": getattr(self, name) for name in names}
+        averages = self.average.tensors if self.average else {}
+        return {f"stepper/{name}": getattr(self, name) for name in names} | averages

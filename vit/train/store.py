@@ -1,11 +1,12 @@
 """Stored models: writing a model folder, and finding the weights behind any name for a model."""
 
+import argparse
 import json
 import re
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PosixPath
 from typing import Any, TypeVar
 
 import torch
@@ -16,6 +17,7 @@ from torch import nn
 from ..console import say
 from ..errors import UserError, require
 from ..files import written_aside
+from . import average
 from .checkpoint import (
     RECORD_KEY,
     Checkpoint,
@@ -30,6 +32,7 @@ M = TypeVar("M", bound=nn.Module)
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, PREPROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
+PICKLED_WEIGHTS = "pytorch_model.bin"
 
 
 @dataclass
@@ -104,19 +107,24 @@ def _read_folder(name: str, folder: Path) -> Stored:
     elif newest := newest_intact(folder / "checkpoints"):
         say(f"{name} is an unfinished run; using {newest[0].name}.")
         return _from_checkpoint(name, newest[1])
+    weights = folder / WEIGHTS if (folder / WEIGHTS).is_file() else folder / PICKLED_WEIGHTS
     require(
-        (folder / CONFIG).is_file() and (folder / WEIGHTS).is_file(),
+        (folder / CONFIG).is_file() and weights.is_file(),
         f"{name} holds no model: it has neither {CONFIG} with {WEIGHTS}, nor checkpoints.",
     )
     config = json.loads((folder / CONFIG).read_bytes())
     if (folder / PREPROCESSOR).is_file():
         config["preprocessor"] = json.loads((folder / PREPROCESSOR).read_bytes())
-    return Stored(name, config, load_file(folder / WEIGHTS))
+    tensors = load_file(weights) if weights.name == WEIGHTS else _unpickle(name, weights).tensors
+    return Stored(name, config, tensors)
 
 
 def _read_file(name: str, path: Path) -> Stored:
-    if path.name in (WEIGHTS, CONFIG):
+    if path.name in (WEIGHTS, PICKLED_WEIGHTS, CONFIG) and (path.parent / CONFIG).is_file():
         return _read_folder(name, path.parent)
+    with path.open("rb") as file:
+        if file.read(9)[8:] != b"{":  # safetensors starts with a length, and then JSON
+            return _unpickle(name, path)
     with safe_open(path, "pt") as file:
         is_checkpoint = RECORD_KEY in (file.metadata() or {})
     if is_checkpoint:
@@ -124,9 +132,29 @@ def _read_file(name: str, path: Path) -> Stored:
     return Stored(name, {}, load_file(path))
 
 
+def _unpickle(name: str, path: Path) -> Stored:
+    """Tensors and plain data alone, and the two harmless classes in official MAE checkpoints."""
+    try:
+        with torch.serialization.safe_globals([argparse.Namespace, PosixPath]):
+            content = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # what is not a pickle can fail in any way
+        refused = re.search(r"GLOBAL (\S+)", str(error))
+        raise ValueError(
+            f"it holds a {refused[1]}, and only plain data is unpickled."
+            if refused
+            else "it is damaged, or neither a safetensors nor a PyTorch file."
+        ) from None
+    entries = content if isinstance(content, dict) else {}
+    tensors = entries.get("model", entries.get("state_dict", entries))
+    if not (isinstance(tensors, dict) and tensors and all(map(torch.is_tensor, tensors.values()))):
+        raise ValueError("it holds no dictionary of tensors.")
+    return Stored(name, {} if tensors is entries else entries | {"model": None}, tensors)
+
+
 def _from_checkpoint(name: str, checkpoint: Checkpoint) -> Stored:
     config = {"format_version": FORMAT_VERSION} | checkpoint.record["model"]
-    return Stored(name, config, under("model.", checkpoint.tensors))
+    averaged = under(f"{average.PREFIX}model.", checkpoint.tensors)
+    return Stored(name, config, under("model.", checkpoint.tensors) | averaged)
 
 
 def _download(name: str) -> Path:
@@ -137,7 +165,10 @@ def _download(name: str) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download(name, allow_patterns=[CONFIG, WEIGHTS, PREPROCESSOR]))
+        folder = Path(snapshot_download(name, allow_patterns=[CONFIG, WEIGHTS, PREPROCESSOR]))
+        if not (folder / WEIGHTS).exists():
+            snapshot_download(name, allow_patterns=[PICKLED_WEIGHTS])
+        return folder
     except Exception as error:
         reason = str(error).strip().splitlines()[0]
         raise UserError(f"{missing}, and the Hugging Face Hub gave none: {reason}") from None

@@ -2,12 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
+import torch
 from PIL.Image import Image
 from torch import Tensor, nn
 
 from .plan import Draw
+
+if TYPE_CHECKING:
+    from .evaluate import Evaluator
 
 Tensors = dict[str, Tensor]
 
@@ -33,6 +38,7 @@ class Task(nn.Module, ABC):
     """A model, its data and its loss. The loop owns everything else."""
 
     unit = "samples"  # what the loss sums over
+    assess_at: Literal["end", "intervals", "start and intervals"] = "intervals"
 
     def __init__(self, model: nn.Module, data: Dataset, val: Dataset | None = None) -> None:
         super().__init__()
@@ -65,14 +71,27 @@ class Task(nn.Module, ABC):
             {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
         ]
 
-    def measure(self, batch: Tensors) -> dict[str, Tensor | int]:
-        """Evaluation totals for a batch, to be added up over batches and ranks."""
-        loss, count = self(batch)
-        return {"loss": loss, "count": count}
+    def prepare(self, evaluator: "Evaluator", folder: Path) -> None:
+        """Slow work on the data, done on all ranks once the run has its folder."""
 
-    def summarise(self, totals: Tensors) -> dict[str, Any]:
+    def measure(self, batch: Tensors) -> Tensors:
+        """Evaluation totals for a batch. Over a dataset, scalars add up and rows are joined."""
+        loss, count = self(batch)
+        return {"loss": loss, "count": torch.as_tensor(count)}
+
+    def summarise(self, totals: Tensors, dataset: Any) -> dict[str, Any]:
         """The reported figures, from the totals of a whole dataset."""
         return {"loss": float(totals["loss"] / totals["count"]), "count": int(totals["count"])}
+
+    def score(self, evaluator: "Evaluator", dataset: Any) -> dict[str, Any]:
+        """The figures for a dataset, and the number of `unreadable` files if there were any."""
+        totals, unreadable = evaluator.totals(self.measure, dataset)
+        return self.summarise(totals, dataset) | ({"unreadable": unreadable} if unreadable else {})
+
+    def assess(self, evaluator: "Evaluator") -> dict[str, Any]:
+        """What a run logs at an evaluation. Lists and dictionaries go to its report alone."""
+        figures = {} if self.val is None else self.score(evaluator, self.val)
+        return {f"val_{name}": value for name, value in figures.items()}
 
     def preview(self) -> dict[str, Image]:
         """Pictures, by name, that show what the model does now."""

@@ -7,6 +7,7 @@ from ..core.config import StackConfig
 from ..errors import require, require_positive
 
 Size = Literal["tiny", "small", "base", "large", "huge"]
+Pool = Literal["cls", "mean"]
 Interpolation = Literal["bicubic", "bilinear"]
 
 SIZES: dict[str, dict[str, Any]] = {
@@ -27,9 +28,11 @@ class ViTConfig(StackConfig):
     patch_size: int = 16
     image_size: tuple[int, int] = (224, 224)  # height, width
     channels: int = 3
+    norm_after_pool: bool = False  # whether the final LayerNorm follows mean pooling
     mean: tuple[float, ...] = ()  # of pixels in [0, 1], by channel; empty means the default
     std: tuple[float, ...] = ()
-    # Outside training, an image is stretched to `image_size`, or scaled and cropped at its centre.
+    # Outside training, an image is scaled (crop) or stretched to `size_before_crop`, and its
+    # centre is cut out.
     fit: Literal["crop", "stretch"] = "crop"
     crop_share: float = 0.875
     interpolation: Interpolation = "bicubic"
@@ -63,12 +66,25 @@ class ViTConfig(StackConfig):
         return self.image_size[0] // self.patch_size, self.image_size[1] // self.patch_size
 
     @property
+    def size_before_crop(self) -> tuple[int, int]:
+        height, width = (int(side / self.crop_share + 1e-6) for side in self.image_size)
+        return height, width
+
+    @property
     def patches(self) -> int:
         return self.grid[0] * self.grid[1]
 
     @property
     def patch_values(self) -> int:
         return self.patch_size**2 * self.channels
+
+
+@dataclass
+class ClassifierConfig:
+    encoder: ViTConfig
+    classes: list[str]
+    pool: Pool = "cls"
+    batch_norm: bool = False  # before the head, as in the paper's linear probe
 
 
 @dataclass(kw_only=True)
@@ -85,8 +101,8 @@ class ViTOptions:
         channels: 3 for colour, 1 for grey, any number for .npy arrays.
         mean: Pixel mean by channel, on a scale of 0 to 1: ImageNet's for colour, else 0.5.
         std: Pixel standard deviation by channel: ImageNet's for colour, else 0.25.
-        fit: How an image is brought to size outside training: crop.
-        crop_share: Share of the short side that such a crop keeps: 0.875.
+        fit: Outside training, whether an image keeps its aspect (crop) or not (stretch): crop.
+        crop_share: Share of its short side that the model then sees: 0.875.
         interpolation: Filter for that resize: bicubic.
     """
 
@@ -127,7 +143,7 @@ def require_same_weights(
         require(
             chosen.get(name, have) == have,
             f"The settings ask for {prefix}{name} {chosen.get(name)}, but the --init model has "
-            f"{have}. Use a recipe of its size, or one that sets no size.",
+            f"{have}. Leave that setting out.",
         )
 
 
@@ -138,14 +154,32 @@ class CropConfig:
     Args:
         area: Least and greatest share of an image's area in a random crop.
         aspect: Greatest factor by which a crop is wider or taller than the model's input.
+        clamp: Cut a crop that is too large down to the image, in place of drawing again.
         flip: Mirror half of the crops.
     """
 
     area: tuple[float, float] = (0.2, 1.0)
     aspect: float = 4 / 3
+    clamp: bool = False
     flip: bool = True
 
     def __post_init__(self) -> None:
         least, greatest = self.area
         require(0 < least <= greatest <= 1, "augment.area must be [low, high], within (0, 1].")
         require(self.aspect >= 1, f"augment.aspect must be at least 1, not {self.aspect}.")
+
+
+@dataclass(kw_only=True)
+class MonitorConfig:
+    """Scores of the encoder's features, logged at each evaluation
+
+    Args:
+        data: Images in class folders. With none, there are no such scores.
+        images: Most of them to use.
+    """
+
+    data: str | None = None
+    images: int = 2000
+
+    def __post_init__(self) -> None:
+        require(self.images >= 10, "monitor.images must be at least 10.")

@@ -1,13 +1,9 @@
 """Lays images out in a labelled grid."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
-
-from ..errors import require
-from ..files import written_aside
 
 MIN_CELL_WIDTH = 160
 GAP = 6
@@ -35,16 +31,3 @@ def labelled_grid(titles: Sequence[str], rows: Sequence[Sequence[Image.Image]]) 
             cell = cells[column].resize((width, height), Image.Resampling.NEAREST)
             sheet.paste(cell, (left, header + row * (height + GAP)))
     return sheet
-
-
-def require_picture_path(out: str | Path | None) -> None:
-    suffixes = (".png", ".jpg", ".jpeg", ".webp", ".pdf")
-    require(
-        out is None or str(out).lower().endswith(suffixes),
-        f"--out must end in one of {', '.join(suffixes)}.",
-    )
-
-
-def save_picture(picture: Image.Image, out: str | Path) -> None:
-    with written_aside(Path(out).expanduser()) as draft:
-        picture.save(draft)

@@ -4,14 +4,17 @@ Shapes: B batch, C channels, H × W pixels, N patches, K chosen patches, P value
 D width. Parameters are named as in timm and the official MAE.
 """
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from ..core.block import Stack, init_linear_layers
-from ..core.positions import sincos_2d
-from .config import ViTConfig
+from ..core.attention import attention_weights
+from ..core.block import Block, Stack, init_linear_layers
+from ..core.positions import resize_2d, sincos_2d
+from .config import Pool, ViTConfig
 
 
 class Patches(nn.Module):
@@ -32,14 +35,25 @@ class Patches(nn.Module):
         images: Tensor,  # [B, C, H, W]: uint8 pixels, or floats that are already normalised
         chosen: Tensor | None = None,  # [B, K] patch numbers; all N in raster order by default
     ) -> Tensor:  # [B, K, P]
-        expected = (self.config.channels, *self.config.image_size)
-        if images.shape[1:] != expected:
-            raise ValueError(f"Expected a batch of {expected} images, got {tuple(images.shape)}.")
         side = self.config.patch_size
         patches = rearrange(images, "b c (h p) (w q) -> b (h w) (p q c)", p=side, q=side)
         if chosen is not None:
             patches = patches[torch.arange(len(chosen), device=chosen.device)[:, None], chosen]
         return patches if patches.is_floating_point() else (patches / 255 - self.mean) / self.std
+
+    def grid_of(self, images: Tensor) -> tuple[int, int]:
+        side, channels = self.config.patch_size, self.config.channels
+        shape = images.shape
+        if len(shape) != 4 or shape[1] != channels or shape[2] % side or shape[3] % side:
+            raise ValueError(
+                f"Expected images [B, {channels}, H, W] with sides that are multiples of {side}, "
+                f"not {list(shape)}."
+            )
+        return shape[2] // side, shape[3] // side
+
+    def normalise(self, images: Tensor) -> Tensor:  # uint8 [B, C, H, W] -> float
+        channels = self.config.channels
+        return (images / 255 - self.mean[:channels, None, None]) / self.std[:channels, None, None]
 
     def to_images(self, patches: Tensor) -> Tensor:  # [B, N, P] -> uint8 [B, C, H, W]
         pixels = ((patches * self.std + self.mean) * 255).round().clamp(0, 255).byte()
@@ -69,15 +83,49 @@ class ViT(nn.Module):
         self.cls_token = learned_token(config.width)
         self.pos_embed = position_table(config.grid, config.width)
         self.blocks = Stack(config)
-        self.norm: nn.Module = nn.LayerNorm(config.width, config.norm_eps)
+        self.norm = nn.LayerNorm(config.width, config.norm_eps)
         init_linear_layers(self)
 
     def forward(self, images: Tensor, visible: Tensor | None = None) -> Tensor:  # [B, 1 + K, D]
         """The class token, then a token for each `visible` patch. Arguments as for `Patches`."""
         return self.norm(self.blocks(self.tokenise(images, visible)))
 
+    def embed(self, images: Tensor, pool: Pool = "cls") -> Tensor:  # [B, D]
+        """One vector an image: its class token, or the mean of its patch tokens."""
+        x = self.tokenise(images)
+        if pool == "cls":
+            # Moved to the end, the class token is all that the last block has to compute.
+            return self.norm(self.blocks(x.roll(-1, dims=1), first=x.shape[1] - 1)[:, 0])
+        x = self.blocks(x)[:, 1:]
+        return self.norm(x.mean(dim=1)) if self.config.norm_after_pool else self.norm(x).mean(dim=1)
+
+    def feature_maps(
+        self, images: Tensor, layers: Sequence[int] = (-1,), norm: bool = False
+    ) -> list[Tensor]:  # [B, D, H / patch, W / patch] each
+        """The patch tokens after the given blocks; with `norm`, through the final LayerNorm."""
+        wanted = [range(len(self.blocks))[layer] for layer in layers]
+        x, maps = self.tokenise(images), {}
+        for index, block in zip(range(max(wanted) + 1), self.blocks, strict=False):
+            x = block(x)
+            if index in wanted:
+                maps[index] = self._as_map((self.norm(x) if norm else x)[:, 1:].mT, images)
+        return [maps[index] for index in wanted]
+
+    def attention_maps(self, images: Tensor, layer: int = -1) -> Tensor:  # [B, heads, h, w]
+        """The class token's attention to each patch, in one block."""
+        *before, chosen = list(self.blocks)[: range(len(self.blocks))[layer] + 1]
+        assert isinstance(chosen, Block)
+        x = nn.Sequential(*before)(self.tokenise(images))
+        q, k, _ = chosen.attn.project(chosen.norm1(x))
+        return self._as_map(attention_weights(q[:, :, :1], k)[:, :, 0, 1:], images)
+
+    def _as_map(self, by_patch: Tensor, images: Tensor) -> Tensor:
+        return by_patch.unflatten(-1, self.patches.grid_of(images)).contiguous()
+
     def tokenise(self, images: Tensor, visible: Tensor | None = None) -> Tensor:  # [B, 1 + K, D]
-        positions = self.pos_embed[0, 1:]
+        positions, grid = self.pos_embed[0, 1:], self.patches.grid_of(images)
+        if grid != self.config.grid:
+            positions = resize_2d(positions, self.config.grid, grid)
         x = self.patch_embed(self.patches(images, visible))
         x = x + (positions if visible is None else positions[visible])
         cls_token = self.cls_token + self.pos_embed[:, :1]

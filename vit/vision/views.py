@@ -4,13 +4,16 @@ import math
 import warnings
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+from PIL.Image import Image
 from torch import Tensor
 
+from ..errors import UserError
 from .config import CropConfig, Interpolation, ViTConfig
-from .images import Box, Pixels, read_image
+from .images import Box, Pixels, Unreadable, from_pillow, read_image
 
 CROP_ATTEMPTS = 10
 CROP_DRAWS = 2 * CROP_ATTEMPTS + 3  # area and aspect for each attempt; then x, y and flip
@@ -47,6 +50,8 @@ def random_box(
         area = width * height * (least + (greatest - least) * draws[2 * attempt])
         aspect = shape * crop.aspect ** (2 * draws[2 * attempt + 1] - 1)
         w, h = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+        if crop.clamp:
+            w, h = min(w, width), min(h, height)
         if 0 < w <= width and 0 < h <= height:
             left, top = int(draws[-3] * (width - w + 1)), int(draws[-2] * (height - h + 1))
             return left, top, left + w, top + h
@@ -56,25 +61,35 @@ def random_box(
     return left, top, left + w, top + h
 
 
-def fixed_view(path: str, model: ViTConfig) -> Tensor:
+def fixed_view(path: str | Path, model: ViTConfig) -> Tensor:
     """The model's own view of a file outside training, as uint8 [H, W, C]."""
-    return fit(read_image(path, model.channels, needed=_before_crop(model)), model)
+    return fit(read_image(path, model.channels, needed=model.size_before_crop), model)
 
 
 def fit(pixels: Pixels, model: ViTConfig) -> Tensor:
-    if model.fit == "stretch":
-        return resize(pixels, model.image_size, model.interpolation)
-    rows, columns = _before_crop(model)
-    scale = max(rows / pixels.shape[0], columns / pixels.shape[1])
-    pixels = pixels[_centre(pixels.shape, [MAX_ELONGATION * n / scale for n in (rows, columns)])]
-    height, width = (int(side * scale + 1e-6) for side in pixels.shape[:2])
-    scaled = resize(pixels, (height, width), model.interpolation)
+    rows, columns = model.size_before_crop
+    if model.fit == "crop":
+        scale = max(rows / pixels.shape[0], columns / pixels.shape[1])
+        longest = [MAX_ELONGATION * side / scale for side in (rows, columns)]
+        pixels = pixels[_centre(pixels.shape, longest)]
+        rows, columns = (int(side * scale + 1e-6) for side in pixels.shape[:2])
+    scaled = resize(pixels, (rows, columns), model.interpolation)
     return scaled[_centre(scaled.shape, model.image_size)]
 
 
-def _before_crop(model: ViTConfig) -> tuple[int, int]:
-    share = model.crop_share if model.fit == "crop" else 1
-    return int(model.image_size[0] / share), int(model.image_size[1] / share)
+def prepare(images: Sequence[str | Path | Image], model: ViTConfig) -> Tensor:
+    """The fixed views of files or Pillow images, as a batch for the model: uint8 [B, C, H, W]."""
+    views = []
+    for image in images:
+        try:
+            views.append(
+                fit(from_pillow(image, model.channels), model)
+                if isinstance(image, Image)
+                else fixed_view(image, model)
+            )
+        except Unreadable as error:
+            raise UserError(f"{image} cannot be read: {error}.") from None
+    return torch.stack(views).permute(0, 3, 1, 2)
 
 
 def _centre(shape: Sequence[int], size: Sequence[float]) -> tuple[slice, slice]:

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from ..core.positions import resize_2d
-from ..train.task import Tensors
-from .config import ViTConfig
+from ...core.positions import resize_2d
+from ...train.task import Tensors
+from ..config import ViTConfig
 
 
 def adapt_encoder(tensors: Tensors, old: ViTConfig, new: ViTConfig) -> Tensors:

@@ -1,0 +1,13 @@
+# The quick linear probe: encodes each image once, and fits several rates together.
+protocol: quick
+train:
+  epochs: 10
+  min_steps: 500
+  batch_size: 512
+  log_every: 50
+  compile: false
+optim:
+  lr: 1.0e-3
+  betas: [0.9, 0.999]
+  weight_decay: 0.05
+  warmup_epochs: 0

@@ -1,0 +1,31 @@
+"""Results on standard output: for people to read, or as JSON."""
+
+import json
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from vit.console import printable
+
+
+def table(rows: dict[str, Any], indent: str = "") -> str:
+    cells = {name: f"{v:.5g}" if isinstance(v, float) else str(v) for name, v in rows.items()}
+    width = max(map(len, cells))
+    return "\n".join(printable(f"{indent}{name:{width}}  {cell}") for name, cell in cells.items())
+
+
+def show_figures(figures: dict[str, Any], as_json: bool) -> None:
+    if os.environ.get("RANK", "0") != "0":
+        return  # under torchrun, the first rank speaks for all
+    if as_json:
+        print(json.dumps(figures))
+        return
+    for name, result in figures.get("per_class", {}).items():
+        print(f"{result['top1']:5.1f}% of {result['count']:<6} {printable(name)}")
+    print(table({k: v for k, v in figures.items() if not isinstance(v, list | dict)}))
+
+
+def show_labels(results: Iterable[dict[str, Any]], as_json: bool) -> None:
+    for result in results:
+        line = printable(f"{result['score']:6.1%}  {result['label']}  {result['path']}")
+        print(json.dumps(result) if as_json else line, flush=True)

@@ -1,0 +1,52 @@
+"""The geometry of a line chart, for the report's template to draw as SVG."""
+
+import math
+from dataclasses import dataclass
+
+WIDTH, HEIGHT = 440, 260
+LEFT, RIGHT, TOP, BOTTOM = 58, 16, 10, 40
+MAX_POINTS = 600
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+
+Points = list[tuple[float, float]]
+
+
+@dataclass
+class Line:
+    points: Points
+    colour: str
+    held_out: bool = False
+
+
+class Axis:
+    """From a range of values to a range of pixels, with ticks at round numbers."""
+
+    def __init__(self, values: list[float], start: float, end: float) -> None:
+        self.start, self.end = start, end
+        low, high = min(values), max(values)
+        rough = (high - low or abs(high) or 1) / 5
+        power = 10 ** math.floor(math.log10(rough))
+        gap = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)
+        first = math.floor(low / gap)
+        self.ticks = [gap * n for n in range(first, max(math.ceil(high / gap), first + 1) + 1)]
+
+    def __call__(self, value: float) -> float:
+        share = (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
+        return round(self.start + share * (self.end - self.start), 1)
+
+
+class Chart:
+    def __init__(self, title: str, lines: list[Line]) -> None:
+        self.title, self.width, self.height = title, WIDTH, HEIGHT
+        self.lines = [Line(_thinned(line.points), line.colour, line.held_out) for line in lines]
+        points = [point for line in self.lines for point in line.points]
+        self.x = Axis([0, *(x for x, _ in points)], LEFT, WIDTH - RIGHT)
+        self.y = Axis([y for _, y in points], HEIGHT - BOTTOM, TOP)
+
+
+def _thinned(points: Points) -> Points:
+    """Means of neighbouring points, so that a long run gives a small file."""
+    size = math.ceil(len(points) / MAX_POINTS)
+    groups = [points[start : start + size] for start in range(0, len(points), size)]
+    return [(group[-1][0], sum(y for _, y in group) / len(group)) for group in groups]

@@ -1,0 +1,1 @@
+"""Weights in and out: one module for each other library's format."""

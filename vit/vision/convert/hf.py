@@ -1,0 +1,198 @@
+"""The model folders of Hugging Face transformers."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ...console import say
+from ...errors import require
+from ...train.checkpoint import write_tensors
+from ...train.store import CONFIG, PREPROCESSOR, WEIGHTS, Stored
+from ...train.task import Tensors
+from ..classes import unnamed_classes
+from ..classifier import Classifier, Encoder, encoder_of
+from ..config import Interpolation, ViTConfig
+from .official import their_names
+
+MODEL_TYPES = ("vit", "vit_mae")
+PILLOW_FILTERS: dict[Interpolation, int] = {"bilinear": 2, "bicubic": 3}
+SETTINGS = {
+    "width": "hidden_size",
+    "depth": "num_hidden_layers",
+    "heads": "num_attention_heads",
+    "norm_eps": "layer_norm_eps",
+    "patch_size": "patch_size",
+    "image_size": "image_size",
+    "channels": "num_channels",
+}
+# Their part of a name, and the official MAE's. Applied in this order in both directions.
+NAMES = (
+    ("embeddings.cls_token", "cls_token"),
+    ("embeddings.position_embeddings", "pos_embed"),
+    ("embeddings.patch_embeddings.projection.", "patch_embed.proj."),
+    ("decoder.decoder_layers.", "decoder_blocks."),
+    ("encoder.layer.", "blocks."),
+    ("layernorm.", "norm."),
+    ("layernorm_before.", "norm1."),
+    ("layernorm_after.", "norm2."),
+    ("attention.output.dense.", "attn.proj."),
+    ("attention.attention.", "attn."),
+    ("intermediate.dense.", "mlp.fc1."),
+    ("output.dense.", "mlp.fc2."),
+    ("classifier.", "head."),
+)
+PROJECTIONS = ("query", "key", "value")
+
+
+def read(stored: Stored) -> tuple[dict[str, Any], Tensors]:
+    theirs: dict[str, Any] = {
+        "num_channels": 3,
+        "hidden_act": "gelu",
+        "qkv_bias": True,
+    } | stored.config
+    for key, supported in (
+        ("model_type", MODEL_TYPES),
+        ("hidden_act", ["gelu"]),
+        ("qkv_bias", [1]),
+    ):
+        require(theirs[key] in supported, f"{stored.name} has {key} {theirs[key]}: not supported.")
+    encoder = ViTConfig(
+        **{ours: theirs[key] for ours, key in SETTINGS.items()},
+        mlp_ratio=theirs["intermediate_size"] / theirs["hidden_size"],
+        **_read_preprocessing(theirs),
+    )
+    tensors = _to_official(stored.tensors)
+    config: dict[str, Any] = {"encoder": asdict(encoder)}
+    if "head.weight" in tensors or "ViTForImageClassification" in theirs.get("architectures", ()):
+        labels = theirs.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}  # their default
+        names = [labels[str(index)] for index in range(len(labels))]
+        config["classes"] = unnamed_classes(len(names)) if names[0] == "LABEL_0" else names
+    return config, tensors
+
+
+def _read_preprocessing(config: dict[str, Any]) -> dict[str, Any]:
+    channels = config["num_channels"]
+    processor = config.get("preprocessor", {})
+    # With no processor, ViT's is the one to assume; an MAE's statistics are ImageNet's.
+    default = () if config["model_type"] == "vit_mae" else (0.5,) * channels
+    mean, std = processor.get("image_mean", default), processor.get("image_std", default)
+    if not processor.get("do_normalize", True):
+        mean, std = 0.0, 1.0
+    size, crop = processor.get("size"), processor.get("crop_size")
+    keeps_aspect = isinstance(size, dict) and size.get("shortest_edge")
+    return {
+        "mean": (mean,) * channels if isinstance(mean, int | float) else mean,
+        "std": (std,) * channels if isinstance(std, int | float) else std,
+        "fit": "crop" if keeps_aspect else "stretch",
+        "crop_share": _side(crop) / _side(size) if processor.get("do_center_crop") else 1.0,
+        "interpolation": "bilinear" if processor.get("resample", 2) == 2 else "bicubic",
+    }
+
+
+def _side(size: Any) -> int:
+    return size if isinstance(size, int) else size.get("shortest_edge") or size["height"]
+
+
+def _to_official(tensors: Tensors) -> Tensors:
+    ours = {}
+    for name, tensor in tensors.items():
+        for theirs, official in NAMES:
+            name = name.replace(theirs, official)
+        name = name.removeprefix("vit.").removeprefix("decoder.")
+        if not name.startswith("pooler."):  # a layer on top of the class token; no head uses it
+            ours[name] = tensor
+    for name in [name for name in ours if ".attn.query." in name]:
+        parts = [name.replace("query", projection) for projection in PROJECTIONS]
+        if all(part in ours for part in parts):
+            ours[name.replace("query", "qkv")] = torch.cat([ours.pop(part) for part in parts])
+    return ours
+
+
+def _from_official(tensors: Tensors) -> Tensors:
+    theirs = {}
+    for name, tensor in tensors.items():
+        name = name.removeprefix("fc_")
+        for part, official in NAMES:
+            name = name.replace(official, part)
+        if ".qkv." in name:
+            for projection, third in zip(PROJECTIONS, tensor.chunk(3), strict=True):
+                theirs[name.replace("qkv", projection)] = third.clone()
+        else:
+            theirs[name] = tensor
+    return theirs
+
+
+def write(model: Encoder, folder: Path) -> None:
+    config = encoder_of(model).config
+    description = {key: getattr(config, ours) for ours, key in SETTINGS.items()} | {
+        "intermediate_size": config.mlp_width,
+        "hidden_act": "gelu",
+        "model_type": "vit",
+    }
+    if len(set(config.image_size)) == 1:
+        description["image_size"] = config.image_size[0]
+    tensors = _from_official(their_names(model))
+    if isinstance(model, Classifier):
+        tensors = _as_classifier(model, description, tensors)
+    else:
+        # Left out, their pooler would be random. As the identity, it passes on the class token.
+        description |= {"architectures": ["ViTModel"], "pooler_act": "linear"}
+        tensors["pooler.dense.weight"] = torch.eye(config.width)
+        tensors["pooler.dense.bias"] = torch.zeros(config.width)
+    folder.mkdir()
+    for name, content in ((CONFIG, description), (PREPROCESSOR, _processor(config))):
+        (folder / name).write_text(json.dumps(content, indent=2) + "\n")
+    write_tensors(folder / WEIGHTS, tensors, {"format": "pt"})
+
+
+def _as_classifier(model: Classifier, description: dict[str, Any], tensors: Tensors) -> Tensors:
+    classes = model.config.classes
+    description["id2label"] = dict(enumerate(classes))
+    description["label2id"] = {name: index for index, name in enumerate(classes)}
+    description["architectures"] = ["ViTForImageClassification"]
+    if model.config.pool == "mean":
+        require(
+            model.encoder.config.norm_after_pool,
+            "transformers cannot take the mean of normalised tokens, as this head does. "
+            "Export to timm or onnx.",
+        )
+        # Their ViT classifies by the class token alone. Their BEiT, with its extras off, is a ViT
+        # with a mean-pooled head. It has no key bias, which softmax cancels in any case.
+        description |= {
+            "model_type": "beit",
+            "architectures": ["BeitForImageClassification"],
+            "use_mean_pooling": True,
+            "use_absolute_position_embeddings": True,
+            "layer_scale_init_value": 0.0,
+            "drop_path_rate": 0.0,
+        }
+        tensors = {
+            f"pooler.{name}" if name.startswith("layernorm.") else name: tensor
+            for name, tensor in tensors.items()
+            if not name.endswith("key.bias")
+        }
+    prefix = description["model_type"]
+    return {k if k.startswith("classifier.") else f"{prefix}.{k}": v for k, v in tensors.items()}
+
+
+def _processor(config: ViTConfig) -> dict[str, Any]:
+    (height, width), (rows, columns) = config.image_size, config.size_before_crop
+    keeps_aspect = config.fit == "crop" and height == width
+    if config.fit == "crop" and not keeps_aspect:
+        say("transformers has no crop for oblong inputs: its processor will stretch images.")
+    return {
+        "image_processor_type": "BitImageProcessor",  # one that can both resize and crop
+        "do_resize": True,
+        "size": {"shortest_edge": rows} if keeps_aspect else {"height": rows, "width": columns},
+        "resample": PILLOW_FILTERS[config.interpolation],
+        "do_center_crop": True,
+        "crop_size": {"height": height, "width": width},
+        "do_convert_rgb": config.channels == 3,
+        "do_rescale": True,
+        "do_normalize": True,
+        "image_mean": config.mean,
+        "image_std": config.std,
+    }

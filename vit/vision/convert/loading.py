@@ -1,0 +1,55 @@
+"""Any stored ViT, as one of our models."""
+
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from ...errors import UserError, require
+from ...train.store import Stored, read_model
+from ..classifier import Classifier
+from ..config import ClassifierConfig, ViTConfig, ViTOptions
+from ..model import ViT
+from . import hf, official, timm_format
+from .adapt import adapt_encoder
+
+
+def read_vit(model: str | Path) -> Stored:
+    """In our layout, whoever wrote it. Its `kind` is encoder, classifier or mae."""
+    stored = read_model(model)
+    if stored.is_ours:
+        return stored
+    theirs = stored.config
+    reader = hf if "model_type" in theirs else timm_format if "architecture" in theirs else official
+    try:
+        config, tensors = reader.read(stored)
+    except (KeyError, TypeError, IndexError) as error:
+        raise UserError(f"{stored.name} has settings that vitmae cannot read: {error!r}") from None
+    tensors = official.our_names(tensors)
+    has_decoder = any(name.startswith("decoder.") for name in tensors)
+    kind = "classifier" if "classes" in config else "mae" if has_decoder else "encoder"
+    return Stored(stored.name, config | {"kind": kind, "source": theirs}, tensors)
+
+
+def encoder_from(stored: Stored, options: ViTOptions | None = None, **changes: Any) -> ViT:
+    """The encoder of any kind of model, adapted to another image size or channel count if asked."""
+    old = ViTConfig(**stored.config["encoder"])
+    encoder = stored.build(lambda: ViT(old), "encoder.")
+    new = replace(options.encoder(old) if options else old, **changes)
+    if new == old:
+        return encoder
+    return Stored(stored.name, {}, adapt_encoder(encoder.state_dict(), old, new)).build(
+        lambda: ViT(new)
+    )
+
+
+def classifier_from(stored: Stored) -> Classifier:
+    require(
+        stored.config["kind"] == "classifier",
+        f"{stored.name} has no classification head. `vitmae probe` or `finetune` trains one.",
+    )
+    settings = {
+        f.name: stored.config[f.name] for f in fields(ClassifierConfig) if f.name in stored.config
+    }
+    settings["encoder"] = ViTConfig(**settings["encoder"])
+    config = ClassifierConfig(**settings)
+    return stored.build(lambda: Classifier(config))

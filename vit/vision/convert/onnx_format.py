@@ -1,0 +1,50 @@
+"""ONNX graphs, with a batch of any size."""
+
+import json
+import logging
+import warnings
+from dataclasses import asdict
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from ...errors import require
+from ..classifier import Classifier, Encoder, encoder_of
+from ..model import ViT
+
+MAX_BYTES = 2**31 - 2**24  # protobuf's limit on one file, less room for the graph
+
+
+class _WithFeatures(nn.Module):
+    def __init__(self, encoder: ViT) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        tokens = self.encoder(images)
+        return tokens[:, 0], tokens
+
+
+def write(model: Encoder, path: Path) -> None:
+    """The input `images` is normalised float32 [B, C, H, W]; the metadata says how."""
+    require(find_spec("onnxscript"), "ONNX export needs one more package: pip install onnxscript")
+    config = encoder_of(model).config
+    classifies = isinstance(model, Classifier)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            (model if classifies else _WithFeatures(encoder_of(model))).eval(),
+            (torch.zeros(2, config.channels, *config.image_size),),
+            input_names=["images"],
+            output_names=["logits"] if classifies else ["features", "tokens"],
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the paths of this machine
+    program.model.metadata_props["vitmae"] = json.dumps(asdict(model.config))
+    program.save(path, external_data=sum(p.nbytes for p in model.parameters()) > MAX_BYTES)

@@ -1,0 +1,122 @@
+"""timm's model folders."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from ...console import say
+from ...errors import UserError, require
+from ...train.checkpoint import write_tensors
+from ...train.store import CONFIG, WEIGHTS, Stored
+from ...train.task import Tensors
+from ..classes import unnamed_classes
+from ..classifier import Classifier, Encoder, encoder_of
+from ..config import ViTConfig
+from .official import stack_shape, their_names
+
+TIMM_NORM_EPS = 1e-6
+POOLS = {"token": "cls", "avg": "mean"}
+
+
+def read(stored: Stored) -> tuple[dict[str, Any], Tensors]:
+    theirs, tensors = stored.config, stored.tensors
+    data = theirs.get("pretrained_cfg", theirs)
+    peer = _skeleton(stored)
+    block = peer.blocks[0]
+    pool = theirs.get("global_pool", peer.global_pool)
+    unsupported = {
+        "activation": getattr(block.mlp.act, "approximate", "none") != "none"
+        or type(block.mlp.act).__name__ != "GELU",
+        "normalisation": not isinstance(block.norm1, nn.LayerNorm),
+        "class token or registers": peer.num_prefix_tokens != 1 or peer.no_embed_class,
+        "pooling": pool not in POOLS or getattr(peer, "pool_include_prefix", False),
+    }
+    for part, differs in unsupported.items():
+        require(not differs, f"{stored.name} is not supported: it differs in its {part}.")
+    require("blocks.0.mlp.fc1.weight" in tensors, f"{stored.name} lacks the tensors of a ViT.")
+    channels, *image_size = data["input_size"]
+    encoder = ViTConfig(
+        **stack_shape(tensors, "blocks."),
+        heads=block.attn.num_heads,
+        norm_eps=block.norm1.eps,
+        norm_after_pool="fc_norm.weight" in tensors,
+        patch_size=peer.patch_embed.patch_size[0],
+        image_size=tuple(image_size),
+        channels=channels,
+        mean=data["mean"],
+        std=data["std"],
+        fit="stretch" if data.get("crop_mode") == "squash" else "crop",
+        crop_share=min(data.get("crop_pct", 0.875), 1),
+        interpolation="bilinear" if data.get("interpolation") == "bilinear" else "bicubic",
+    )
+    require(encoder.depth == len(peer.blocks), f"{stored.name} lacks some of its blocks.")
+    config: dict[str, Any] = {"encoder": asdict(encoder)}
+    if count := theirs.get("num_classes", data.get("num_classes")):
+        config["classes"] = theirs.get("label_names") or unnamed_classes(count)
+        config["pool"] = POOLS[pool]
+    return config, tensors
+
+
+def _skeleton(stored: Stored) -> Any:
+    """The architecture as timm builds it, with no weights: its name alone does not tell all."""
+    import timm
+
+    name = stored.config["architecture"]
+    refusal = UserError(f"{stored.name} is a {name}, which is not a plain ViT.")
+    if not timm.models.is_model_in_modules(name, ["vision_transformer", "deit"]):
+        raise refusal
+    harmless = {"pretrained": False, "checkpoint_path": None, "pretrained_cfg": None}
+    with torch.device("meta"):
+        peer = timm.create_model(name, **stored.config.get("model_args", {}) | harmless)
+    if type(peer).__name__ != "VisionTransformer" or not hasattr(peer.blocks[0], "mlp"):
+        raise refusal
+    return peer
+
+
+def write(model: Encoder, folder: Path) -> None:
+    config = encoder_of(model).config
+    classes, mean_pooled = [], config.norm_after_pool
+    if isinstance(model, Classifier):
+        classes, mean_pooled = model.config.classes, model.config.pool == "mean"
+    pool = "avg" if mean_pooled else "token"
+    description = {
+        "architecture": "vit_base_patch16_224",  # model_args replace all of its shape
+        "num_classes": len(classes),
+        "num_features": config.width,
+        "global_pool": pool,
+        "model_args": {
+            "img_size": config.image_size,
+            "patch_size": config.patch_size,
+            "in_chans": config.channels,
+            "embed_dim": config.width,
+            "depth": config.depth,
+            "num_heads": config.heads,
+            "mlp_ratio": config.mlp_ratio,
+            "global_pool": pool,
+            "fc_norm": config.norm_after_pool,
+        },
+        "pretrained_cfg": {
+            "input_size": (config.channels, *config.image_size),
+            "fixed_input_size": True,
+            "mean": config.mean,
+            "std": config.std,
+            "interpolation": config.interpolation,
+            "crop_mode": "center" if config.fit == "crop" else "squash",
+            "crop_pct": config.crop_share,
+            "num_classes": len(classes),
+            "first_conv": "patch_embed.proj",
+            "classifier": "head",
+        },
+    } | ({"label_names": classes} if classes else {})
+    if config.norm_eps != TIMM_NORM_EPS:
+        say(
+            f"timm's format cannot state this model's LayerNorm eps. For the very same outputs, "
+            f"give create_model norm_layer=partial(torch.nn.LayerNorm, eps={config.norm_eps})."
+        )
+    folder.mkdir()
+    (folder / CONFIG).write_text(json.dumps(description, indent=2) + "\n")
+    write_tensors(folder / WEIGHTS, their_names(model), {"format": "pt"})
