@@ -1,8 +1,8 @@
-"""Loading on one core against the official pipeline: python -m benchmarks.loader --help"""
+"""Loading on one core, against torchvision and timm: python -m benchmarks.loader --help"""
 
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from jsonargparse import auto_cli
@@ -10,19 +10,29 @@ from jsonargparse import auto_cli
 from mae.task import MaskedImages
 from vit.train.hardware import keep_freed_memory
 from vit.train.plan import Draw
+from vit.vision.classes import read_labels
 from vit.vision.config import IMAGENET_MEAN, IMAGENET_STD, CropConfig, ViTConfig
+from vit.vision.dataset import Images
+from vit.vision.finetune import AugmentedImages
 from vit.vision.sources import find_images
+from vit.vision.task_config import AugmentConfig
 
 from .race import OURS, Work, publish, race
 
+Job = Literal["pretrain", "finetune"]
+
 BATCH_SIZE = 64
+POLICY = "rand-m9-mstd0.5-inc1"
 
 
-def our_epoch(data: str) -> Work:
+def our_epoch(data: str, job: Job) -> Work:
     torch.set_num_threads(1)
     keep_freed_memory()
-    dataset = MaskedImages(find_images(data), ViTConfig.sized("base"), CropConfig())
-    epochs = count()
+    files, model, epochs = find_images(data), ViTConfig.sized("base"), count()
+    dataset: Images = MaskedImages(files, model, CropConfig())
+    if job == "finetune":
+        augment = AugmentConfig(rand_augment=POLICY, erase=0.25, mixup=0.8, cutmix=1)
+        dataset = AugmentedImages(files, read_labels(files), model, augment, seed=0)
 
     def epoch() -> None:
         draw = Draw.of(range(len(dataset)), next(epochs))
@@ -32,11 +42,9 @@ def our_epoch(data: str) -> Work:
     return epoch
 
 
-def official_epoch(data: str) -> Work:
-    from torchvision import datasets, transforms
+def official_transform() -> Any:
+    from torchvision import transforms
 
-    torch.set_num_threads(1)
-    keep_freed_memory()
     bicubic = transforms.InterpolationMode.BICUBIC
     steps = [
         transforms.RandomResizedCrop(224, scale=(0.2, 1.0), interpolation=bicubic),
@@ -44,23 +52,46 @@ def official_epoch(data: str) -> Work:
         transforms.ToTensor(),
         transforms.Normalize(IMAGENET_MEAN, IMAGENET_STD),
     ]
-    dataset = datasets.ImageFolder(data, transforms.Compose(steps))
-    loader = torch.utils.data.DataLoader(dataset, BATCH_SIZE)
+    return transforms.Compose(steps)
+
+
+def peer_epoch(data: str, job: Job, uint8: bool = False) -> Work:
+    """With `uint8`, timm leaves normalising and erasing to the device, as we do."""
+    from timm.data import create_transform, fast_collate
+    from torchvision.datasets import ImageFolder
+
+    torch.set_num_threads(1)
+    keep_freed_memory()
+    transform = official_transform()
+    if job == "finetune":
+        options = {"interpolation": "bicubic", "re_prob": 0.25, "re_mode": "pixel"}
+        transform = create_transform(
+            224, True, auto_augment=POLICY, use_prefetcher=uint8, **options
+        )
+    collate = fast_collate if uint8 else None
+    loader = torch.utils.data.DataLoader(
+        ImageFolder(data, transform), BATCH_SIZE, collate_fn=collate
+    )
     return lambda: sum(1 for _ in loader)
 
 
-def run(data: str, rounds: int = 9, passes: int = 2) -> dict[str, Any]:
-    """Images a second on one core, from JPEG files to a batch of 224 px crops.
+def run(data: str, job: Job = "pretrain", rounds: int = 11, passes: int = 2) -> dict[str, Any]:
+    """Images a second on one core, from JPEG files to batches of augmented 224 px crops.
 
     Args:
         data: JPEGs in class folders.
+        job: Whose augmentation to apply.
         rounds: Turns that each contender takes.
         passes: Passes over the files in a turn.
     """
-    builders = {OURS: partial(our_epoch, data), "torchvision": partial(official_epoch, data)}
+    peer = partial(peer_epoch, data, job)
+    peers = {"torchvision": peer}
+    if job == "finetune":
+        peers = {"timm": peer, "timm, uint8": partial(peer, uint8=True)}
     images = len(find_images(data))
-    results = race(dict(builders), images, torch.device("cpu"), rounds, passes)
-    return {"images": images} | results | {"device": "one CPU core"}
+    builders = {OURS: partial(our_epoch, data, job), **peers}
+    results = race(builders, images, torch.device("cpu"), rounds, passes)
+    return {"job": job, "images": images} | results | {"device": "one CPU core"}
 
 
 if __name__ == "__main__":

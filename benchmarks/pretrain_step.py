@@ -8,7 +8,7 @@ import torch
 from jsonargparse import auto_cli
 from vitmae.settings import resolve
 
-from mae.bench import TimedStep
+from mae.bench import timed_step
 from mae.config import MAEConfig, PretrainConfig
 from vit.train.config import Precision, TrainConfig
 from vit.train.hardware import autocast, keep_freed_memory, pick_device, pick_precision
@@ -85,7 +85,7 @@ def run(
     train = TrainConfig(batch_size=size, micro_batch=size, precision=precision, compile=compile)
     peer = partial(transformers_step, model, train)
     builders: dict[str, Callable[[], Work]] = {
-        OURS: partial(TimedStep, model, train),
+        OURS: partial(timed_step, model, train),
         "transformers": partial(peer, False, False),
     }
     if not on_gpu:

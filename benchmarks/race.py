@@ -7,9 +7,8 @@ import json
 import multiprocessing
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,22 +21,23 @@ OURS = "vitmae"
 
 
 def race(
-    builders: dict[str, Callable[[], Work]],
+    builders: Mapping[str, Callable[[], Work]],
     items: int,
     device: torch.device,
     rounds: int,
     repeats: int = 1,
+    warm_ups: int = 3,
 ) -> dict[str, Any]:
     """`builders` make each contender's work, a call of which handles `items` items."""
     context = multiprocessing.get_context("spawn")
-    lines, warm_ups = {}, {}
+    lines, started = {}, {}
     for name, build in builders.items():
         lines[name], far_end = context.Pipe()
-        context.Process(target=_serve, args=(build, device, far_end), daemon=True).start()
+        context.Process(target=_serve, args=(build, device, warm_ups, far_end)).start()
         far_end.close()
-        if device.type == "cpu":  # with few cores, one at a time keeps compile times honest
-            warm_ups[name] = lines[name].recv()
-    warm_ups |= {name: line.recv() for name, line in lines.items() if name not in warm_ups}
+        if device.type == "cpu":  # on few cores, they would slow each other's start
+            started[name] = lines[name].recv()
+    started |= {name: line.recv() for name, line in lines.items() if name not in started}
 
     def ask(name: str, request: int | None) -> Any:
         lines[name].send(request)
@@ -55,14 +55,16 @@ def race(
             "our_lead": round(statistics.median(ratios), 3),
             "our_lead_range": [round(min(ratios), 3), round(max(ratios), 3)],
             "peak_memory_gb": round(ask(name, None) / 1e9, 2),
-            "warm_up_seconds": round(warm_ups[name], 1),
+            "warm_up_seconds": round(started[name], 1),
         }
     return {"device": device_name(device), "torch": torch.__version__, "contenders": results}
 
 
-def _serve(build: Callable[[], Work], device: torch.device, line: Connection) -> None:
+def _serve(
+    build: Callable[[], Work], device: torch.device, warm_ups: int, line: Connection
+) -> None:
     work = build()
-    line.send(sum(seconds_for(work, device) for _ in range(3 if device.type == "cuda" else 2)))
+    line.send(sum(seconds_for(work, device) for _ in range(warm_ups)))
     while repeats := line.recv():
         seconds = seconds_for(work, device, repeats)
         time.sleep(0.05)  # until our threads stop spinning
@@ -70,8 +72,5 @@ def _serve(build: Callable[[], Work], device: torch.device, line: Connection) ->
     line.send(peak_memory(device))
 
 
-def publish(results: dict[str, Any], out: str | None = None) -> None:
-    text = json.dumps(results, indent=2)
-    print(text)
-    if out:
-        Path(out).write_text(text + "\n")
+def publish(results: dict[str, Any]) -> None:
+    print(json.dumps(results, indent=2))

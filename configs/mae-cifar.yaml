@@ -14,7 +14,7 @@ model:
 augment:
   area: [0.8, 1.0]
 train:
-  epochs: 16
+  epochs: 6
   batch_size: 128
 optim:
   base_lr: 3.0e-3

@@ -7,12 +7,9 @@ from typing import Any
 
 import torch
 
-from vit.train.config import OptimConfig, TrainConfig
-from vit.train.distributed import World
-from vit.train.hardware import pick_device
+from vit.train.config import TrainConfig
 from vit.train.plan import Draw
-from vit.train.setup import set_up
-from vit.train.speed import matrix_ceiling, peak_memory, seconds_for
+from vit.train.speed import TimedStep, matrix_ceiling, peak_memory, seconds_for
 from vit.train.task import Batch
 from vit.vision.sources import ImageFiles
 
@@ -31,22 +28,12 @@ class Noise(MaskedImages):
         return Batch(self.complete({"images": images}, draw), {})
 
 
-class TimedStep:
-    """Each call takes one optimiser step on one micro-batch."""
-
-    def __init__(self, model: MAEConfig, train: TrainConfig) -> None:
-        self.device = pick_device(train.device)
-        task = Pretraining(MAE(model), Noise(ImageFiles(Path(), []), model.encoder))
-        self.stepper, self.layout = set_up(task, train, OptimConfig(), 1, World(self.device))
-        batch = task.data.load(Draw.of(range(self.layout.micro_batch))).tensors
-        self.batch = {name: tensor.to(self.device) for name, tensor in batch.items()}
-
-    def __call__(self) -> None:
-        self.stepper.step([self.batch], passes=1, rate=1e-4)
+def timed_step(model: MAEConfig, train: TrainConfig) -> TimedStep:
+    return TimedStep(Pretraining(MAE(model), Noise(ImageFiles(Path(), []), model.encoder)), train)
 
 
 def bench(model: MAEConfig, train: TrainConfig) -> dict[str, Any]:
-    step = TimedStep(model, train)
+    step = timed_step(model, train)
     device, layout = step.device, step.layout
     first = seconds_for(step, device)
     seconds_for(step, device, 2)  # on a GPU, these record the graph

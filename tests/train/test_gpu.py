@@ -5,7 +5,7 @@ import pytest
 import torch
 import vitmae
 
-from mae.bench import TimedStep
+from mae.bench import timed_step
 from tests.helpers import losses, rows, tiny, tiny_mae
 from vit import UserError
 from vit.train.config import TrainConfig
@@ -56,7 +56,7 @@ def test_two_gpus_follow_the_cpu(tmp_path, pretrained, photos):
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 @pytest.mark.parametrize("graph", [True, False])
 def test_a_step_never_waits_for_the_device(precision, graph):
-    step = TimedStep(
+    step = timed_step(
         tiny_mae().config, TrainConfig(batch_size=4, precision=precision, cuda_graph=graph)
     )
     for _ in range(3):
@@ -102,7 +102,7 @@ def test_a_replayed_pass_draws_the_same_random_numbers_as_a_plain_one(tmp_path, 
 def test_probes_learn(tmp_path, finetuned, colours, colours_val, recipe):
     settings = {"train.steps": 30, "train.batch_size": 10, "train.workers": 2, "model.pool": "mean"}
     settings |= {"init": finetuned, "data": colours, "val": colours_val, "devices": 1}
-    rate = 30 if recipe == "probe-imagenet" else 1e-3
+    rate = 3 if recipe == "probe-imagenet" else 1e-3
     assert (
         vitmae.probe(recipe, out=tmp_path, optim={"lr": rate}, **settings).metrics["val_top1"]
         == 100

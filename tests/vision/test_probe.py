@@ -21,7 +21,7 @@ SHORT |= {"train.precision": "fp32", "model.pool": "mean"}
 def test_a_probe_learns_names_its_protocol_keeps_the_encoder_and_resumes(
     tmp_path, pretrained, colours, colours_val, recipe, protocol
 ):
-    settings = SHORT | ({"optim.lr": 30} if protocol == "paper" else {})
+    settings = SHORT | ({"optim.lr": 3} if protocol == "paper" else {})
     run = vitmae.probe(
         recipe, init=pretrained, data=colours, val=colours_val, out=tmp_path / "a", **settings
     )

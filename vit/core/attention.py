@@ -5,8 +5,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-# On a CPU, plain matrix products train faster than the fused kernel. They keep a T × S table for
-# each head, though, so long sequences stay with the kernel.
+from .linear import Linear, linear
+
+# On a CPU, plain matrix products beat the fused kernel, except in fp32 inference. They keep a
+# T × S table for each head, though, so long sequences stay with the kernel.
 MAX_EXPLICIT_KEYS = 320
 # On an H100, the memory-efficient kernel beats the default one by a third at MAE's 50 tokens, and
 # takes twice as long at 197.
@@ -20,8 +22,8 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.qkv = nn.Linear(width, 3 * width)
-        self.proj = nn.Linear(width, width)
+        self.qkv = Linear(width, 3 * width)
+        self.proj = Linear(width, width)
 
     def forward(
         self,
@@ -30,14 +32,7 @@ class Attention(nn.Module):
         mask: Tensor | None = None,  # bool, broadcasts to [B, H, T, S]; True where a key is seen
     ) -> Tensor:  # [B, T, D]
         q, k, v = self.project(x, context)
-        if x.device.type == "cpu" and torch.is_grad_enabled() and k.shape[2] <= MAX_EXPLICIT_KEYS:
-            mixed = attention_weights(q, k, mask) @ v
-        elif x.is_cuda and k.shape[2] <= MAX_SHORT_KEYS:
-            with sdpa_kernel(SHORT_KERNELS):
-                mixed = F.scaled_dot_product_attention(q, k, v, attn_mask=mask)
-        else:
-            mixed = F.scaled_dot_product_attention(q, k, v, attn_mask=mask)
-        return self.proj(mixed.transpose(1, 2).flatten(2))
+        return self.proj(attend(q, k, v, mask).transpose(1, 2).flatten(2))
 
     def project(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """Queries [B, H, T, E], keys [B, H, S, E] and values [B, H, S, E]."""
@@ -47,10 +42,21 @@ class Attention(nn.Module):
             sizes = [x.shape[-1], 2 * x.shape[-1]]
             q_weight, kv_weight = self.qkv.weight.split(sizes)
             q_bias, kv_bias = self.qkv.bias.split(sizes)
-            keys_and_values = F.linear(context, kv_weight, kv_bias).chunk(2, dim=-1)
-            parts = (F.linear(x, q_weight, q_bias), *keys_and_values)
+            keys_and_values = linear(context, kv_weight, kv_bias).chunk(2, dim=-1)
+            parts = (linear(x, q_weight, q_bias), *keys_and_values)
         q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
         return q, k, v
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:  # [B, H, T, E]
+    """The same mathematics, by the route that is fastest for the device and length."""
+    keys, fp32_inference = k.shape[2], q.dtype == torch.float32 and not torch.is_grad_enabled()
+    if q.device.type == "cpu" and keys <= MAX_EXPLICIT_KEYS and not fp32_inference:
+        return attention_weights(q, k, mask) @ v
+    if q.is_cuda and keys <= MAX_SHORT_KEYS:
+        with sdpa_kernel(SHORT_KERNELS):
+            return F.scaled_dot_product_attention(q, k, v, attn_mask=mask)
+    return F.scaled_dot_product_attention(q, k, v, attn_mask=mask)
 
 
 def attention_weights(q: Tensor, k: Tensor, mask: Tensor | None = None) -> Tensor:  # [B, H, T, S]

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from .attention import Attention
 from .config import StackConfig
+from .linear import Linear
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"gelu": F.gelu, "relu": F.relu}
 
@@ -15,9 +16,9 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"gelu": F.gelu, "relu": F.
 class MLP(nn.Module):
     def __init__(self, config: StackConfig) -> None:
         super().__init__()
-        self.fc1 = nn.Linear(config.width, config.mlp_width)
+        self.fc1 = Linear(config.width, config.mlp_width)
         self.activation = ACTIVATIONS[config.activation]
-        self.fc2 = nn.Linear(config.mlp_width, config.width)
+        self.fc2 = Linear(config.mlp_width, config.width)
 
     def forward(self, x: Tensor) -> Tensor:  # [B, T, D] -> [B, T, D]
         return self.fc2(self.activation(self.fc1(x)))

@@ -11,8 +11,8 @@ from ..errors import require
 from .task import Task
 
 # Compiling saves memory traffic, so its gain follows the activation bytes of the whole run. At
-# these sizes, it saves about twice the minute that it takes.
-WORTH_COMPILING_BYTES = {"cpu": 4e11, "cuda": 5e13}
+# these sizes, it saves about twice the time that it takes.
+WORTH_COMPILING_BYTES = {"cpu": 2e11, "cuda": 1e13}
 
 
 def checkpoint_blocks(task: Task) -> None:

@@ -7,8 +7,25 @@ from collections.abc import Callable
 
 import torch
 
-from .config import Precision
-from .hardware import DTYPES
+from .config import OptimConfig, Precision, TrainConfig
+from .distributed import World
+from .hardware import DTYPES, pick_device
+from .plan import Draw
+from .setup import set_up
+from .task import Task
+
+
+class TimedStep:
+    """Each call takes the loop's own optimiser step, on one micro-batch that is on the device."""
+
+    def __init__(self, task: Task, train: TrainConfig) -> None:
+        self.device = pick_device(train.device)
+        self.stepper, self.layout = set_up(task, train, OptimConfig(), 1, World(self.device))
+        batch = task.data.load(Draw.of(range(self.layout.micro_batch))).tensors
+        self.batch = {name: tensor.to(self.device) for name, tensor in batch.items()}
+
+    def __call__(self) -> None:
+        self.stepper.step([self.batch], passes=1, rate=1e-4)
 
 
 def seconds_for(work: Callable[[], object], device: torch.device, repeats: int = 1) -> float:

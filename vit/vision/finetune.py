@@ -110,7 +110,7 @@ def build_task(config: FinetuneConfig) -> Finetuning:
 def _carry_over_head(model: Classifier, stored: Stored) -> None:
     """The old norm and head stay only if they still see the same input, and the same classes."""
     before, now = stored.config, model.config
-    if before["encoder"]["norm_after_pool"] != now.encoder.norm_after_pool:
+    if ViTConfig(**before["encoder"]).norm_after_pool != now.encoder.norm_after_pool:
         model.encoder.norm.reset_parameters()
     elif before.get("classes") == now.classes and before.get("pool", "cls") == now.pool:
         weight, bias = classifier_from(stored).plain_head()

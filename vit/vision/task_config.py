@@ -84,7 +84,7 @@ class ProbeConfig(RunConfig):
     """
 
     protocol: Literal["quick", "paper"] = "quick"
-    sweep: tuple[float, ...] = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
+    sweep: tuple[float, ...] = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
     model: ProbeOptions = field(default_factory=ProbeOptions)
     augment: CropConfig = field(default_factory=CropConfig)
 
