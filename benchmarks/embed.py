@@ -39,6 +39,7 @@ def timm_pass(model: Path, data: str, precision: Precision) -> Work:
             ImageFolder(data, transform),
             batch_size,
             num_workers=workers,
+            multiprocessing_context="fork" if workers else None,  # as in a user's own script
             pin_memory=device.type == "cuda",
         )
         with autocast(device, precision):

@@ -31,12 +31,14 @@ def our_step(config: FinetuneConfig) -> Work:
 def timm_step(config: FinetuneConfig, tuned: bool, compiled: bool) -> Work:
     """Always with fused AdamW. `tuned` lends it our own tricks for a CPU."""
     import timm
+    from timm.data import Mixup
     from timm.loss import SoftTargetCrossEntropy
+    from timm.optim import param_groups_layer_decay
 
     if tuned:
         keep_freed_memory()
         timm.layers.set_fused_attn(False)
-    device, shape, augment = pick_device(), config.model.encoder(), config.augment
+    device, shape = pick_device(), config.model.encoder()
     peer = timm.models.VisionTransformer(
         shape.image_size,
         shape.patch_size,
@@ -47,12 +49,12 @@ def timm_step(config: FinetuneConfig, tuned: bool, compiled: bool) -> Work:
         num_heads=shape.heads,
         drop_path_rate=config.model.drop_path,
     ).to(device)
-    groups = timm.optim.param_groups_layer_decay(peer, layer_decay=config.model.layer_decay)
+    groups = param_groups_layer_decay(peer, layer_decay=config.model.layer_decay)
     optimizer = torch.optim.AdamW(groups, 1e-4, fused=True)
     if compiled:
         # Whole, since each block's own drop-path rate would give it a graph of its own anyway.
         peer.compile(dynamic=False)
-    mix = timm.data.Mixup(augment.mixup, augment.cutmix, num_classes=CLASSES)
+    mix = Mixup(0.8, 1.0, num_classes=CLASSES)
     images = torch.randn(config.train.batch_size, 3, *shape.image_size, device=device)
     labels = torch.randint(CLASSES, (len(images),), device=device)
 
@@ -68,7 +70,7 @@ def timm_step(config: FinetuneConfig, tuned: bool, compiled: bool) -> Work:
 
 
 def run(
-    config: str = "finetune-base",
+    recipe: str = "finetune-base",
     batch_size: int | None = None,
     precision: Precision = "auto",
     rounds: int = 7,
@@ -78,8 +80,8 @@ def run(
     """Images a second in a fine-tuning step, with mixing but no data loading.
 
     Args:
-        config: The recipe whose model is timed.
-        batch_size: 128 on a GPU and 8 on a CPU, by default.
+        recipe: The one whose model is timed.
+        batch_size: 128 on a GPU and 16 on a CPU, by default.
         precision: For all contenders.
         rounds: Turns that each contender takes.
         compile: Compile our blocks.
@@ -87,11 +89,11 @@ def run(
     """
     device = pick_device()
     on_gpu = device.type == "cuda"
-    size, precision = batch_size or (128 if on_gpu else 8), pick_precision(precision, device)
+    size, precision = batch_size or (128 if on_gpu else 16), pick_precision(precision, device)
     train = {"batch_size": size, "micro_batch": size, "precision": precision, "compile": compile}
     with TemporaryDirectory() as scratch:
         data = write_jpegs(Path(scratch), size)
-        settings = resolve(FinetuneConfig, config, {"data": data, "out": "unused", "train": train})
+        settings = resolve(FinetuneConfig, recipe, {"data": data, "out": "unused", "train": train})
         builders: dict[str, Callable[[], Work]] = {
             OURS: partial(our_step, settings),
             "timm": partial(timm_step, settings, False, False),
@@ -101,7 +103,7 @@ def run(
         if compile and compiled_peer:
             builders["timm, compiled"] = partial(timm_step, settings, not on_gpu, True)
         results = race(builders, size, device, rounds, repeats=10 if on_gpu else 1)
-    return {"config": config, "batch_size": size, "precision": precision} | results
+    return {"recipe": recipe, "batch_size": size, "precision": precision} | results
 
 
 if __name__ == "__main__":

@@ -57,7 +57,8 @@ def official_transform() -> Any:
 
 def peer_epoch(data: str, job: Job, uint8: bool = False) -> Work:
     """With `uint8`, timm leaves normalising and erasing to the device, as we do."""
-    from timm.data import create_transform, fast_collate
+    from timm.data import create_transform
+    from timm.data.loader import fast_collate
     from torchvision.datasets import ImageFolder
 
     torch.set_num_threads(1)

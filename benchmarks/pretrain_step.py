@@ -63,7 +63,7 @@ def transformers_step(model: MAEConfig, train: TrainConfig, tuned: bool, compile
 
 
 def run(
-    config: str = "mae-base",
+    recipe: str = "mae-base",
     batch_size: int | None = None,
     precision: Precision = "auto",
     rounds: int = 7,
@@ -72,7 +72,7 @@ def run(
     """Images a second in a training step, with no data loading.
 
     Args:
-        config: The recipe whose model is timed.
+        recipe: The one whose model is timed.
         batch_size: 256 on a GPU and 16 on a CPU, by default.
         precision: For all contenders.
         rounds: Turns that each contender takes.
@@ -81,7 +81,7 @@ def run(
     device = pick_device()
     on_gpu = device.type == "cuda"
     size, precision = batch_size or (256 if on_gpu else 16), pick_precision(precision, device)
-    model = resolve(PretrainConfig, config, {"data": "unused", "out": "unused"}).model.mae()
+    model = resolve(PretrainConfig, recipe, {"data": "unused", "out": "unused"}).model.mae()
     train = TrainConfig(batch_size=size, micro_batch=size, precision=precision, compile=compile)
     peer = partial(transformers_step, model, train)
     builders: dict[str, Callable[[], Work]] = {
@@ -97,7 +97,7 @@ def run(
     ceiling = max(ceiling, matrix_ceiling(device, precision))
     for figures in results["contenders"].values():
         figures["share_of_ceiling"] = round(figures["per_s"] * model.training_flops / ceiling, 3)
-    setting = {"config": config, "batch_size": size, "precision": precision}
+    setting = {"recipe": recipe, "batch_size": size, "precision": precision}
     return setting | {"ceiling_tflops": round(ceiling / 1e12, 3)} | results
 
 

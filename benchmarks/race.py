@@ -8,6 +8,7 @@ import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -31,22 +32,27 @@ def race(
     """`builders` make each contender's work, a call of which handles `items` items."""
     context = multiprocessing.get_context("spawn")
     lines, started = {}, {}
-    for name, build in builders.items():
-        lines[name], far_end = context.Pipe()
-        context.Process(target=_serve, args=(build, device, warm_ups, far_end)).start()
-        far_end.close()
-        if device.type == "cpu":  # on few cores, they would slow each other's start
-            started[name] = lines[name].recv()
-    started |= {name: line.recv() for name, line in lines.items() if name not in started}
 
     def ask(name: str, request: int | None) -> Any:
         lines[name].send(request)
         return lines[name].recv()
 
-    seconds: dict[str, list[float]] = {name: [] for name in builders}
-    for _ in range(rounds):
-        for name in builders:
-            seconds[name].append(ask(name, repeats))
+    with ExitStack() as cleanup:
+        for name, build in builders.items():
+            lines[name], far_end = context.Pipe()
+            process = context.Process(target=_serve, args=(build, device, warm_ups, far_end))
+            process.start()
+            cleanup.callback(process.kill)
+            far_end.close()
+            if device.type == "cpu":  # on few cores, they would slow each other's start
+                started[name] = lines[name].recv()
+        started |= {name: line.recv() for name, line in lines.items() if name not in started}
+        seconds: dict[str, list[float]] = {name: [] for name in builders}
+        for _ in range(rounds):
+            for name in builders:
+                seconds[name].append(ask(name, repeats))
+        memory = {name: ask(name, None) for name in builders}
+
     results = {}
     for name, times in seconds.items():
         ratios = [theirs / ours for theirs, ours in zip(times, seconds[OURS], strict=True)]
@@ -54,7 +60,7 @@ def race(
             "per_s": round(items / statistics.median(times), 2),
             "our_lead": round(statistics.median(ratios), 3),
             "our_lead_range": [round(min(ratios), 3), round(max(ratios), 3)],
-            "peak_memory_gb": round(ask(name, None) / 1e9, 2),
+            "peak_memory_gb": round(memory[name] / 1e9, 2),
             "warm_up_seconds": round(started[name], 1),
         }
     return {"device": device_name(device), "torch": torch.__version__, "contenders": results}

@@ -6,7 +6,7 @@ model:
   patch_size: 4
   image_size: 32
   crop_share: 1.0
-  layer_decay: 0.85
+  layer_decay: 0.65
   drop_path: 0.1
 augment:
   area: [0.6, 1.0]
@@ -15,7 +15,7 @@ train:
   epochs: 15
   batch_size: 64
 optim:
-  lr: 1.0e-3
+  lr: 2.0e-3
   min_lr: 1.0e-6
   betas: [0.9, 0.999]
   warmup_epochs: 1.5

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
 from PIL.Image import Image
 from torch import Tensor, nn
 
@@ -13,7 +12,7 @@ from vit.train.loop import Result, train
 from vit.train.plan import Draw
 from vit.train.task import Task, Tensors
 from vit.vision.convert.loading import read_vit
-from vit.vision.dataset import Images
+from vit.vision.dataset import Images, settle_bit_depth
 from vit.vision.monitor import Monitor
 from vit.vision.sources import find_splits
 
@@ -59,7 +58,7 @@ class Pretraining(Task):
 
     def preview(self) -> dict[str, Image]:
         files = (self.val or self.data).files
-        spread = np.unique(np.linspace(0, len(files) - 1, PREVIEW_IMAGES).astype(int))
+        spread = files.spread(PREVIEW_IMAGES)
         batch = Images(files, self.model.config.encoder).load(Draw.of(spread)).tensors
         return {"reconstruction": reconstruction_grid(self.model, batch["images"])} if batch else {}
 
@@ -78,6 +77,7 @@ def build_task(config: PretrainConfig) -> Pretraining:
         model, origin = from_stored(stored), stored.fingerprint()
         model = adapted(model, config.model.mae(model.config))
     encoder = model.config.encoder
+    settle_bit_depth(encoder, files)
     data = MaskedImages(files, encoder, config.augment, config.train.seed)
     task = Pretraining(model, data, MaskedImages(held_out, encoder) if held_out else None)
     task.origin = origin

@@ -16,15 +16,16 @@ from .flags import new_parser, suggest
 C = TypeVar("C", bound=RunConfig)
 
 RECIPES = Path(str(files("vitmae.recipes")))
-# A recipe gives one of each pair. Whichever of the two the user gives must win.
+# If the user gives the first of a pair, the recipe's value for the second must not overrule it.
 ALTERNATIVES = (
     ("train.epochs", "train.steps"),
     ("train.epochs", "train.min_steps"),
     ("optim.base_lr", "optim.lr"),
+    *(("model.size", f"model.{name}") for name in ("width", "depth", "heads")),
 )
 # In the recipes that we ship, these are for a start from random weights. --init brings its own.
 SHAPE = ("size", "width", "depth", "heads", "patch_size", "image_size")
-SHAPE_OF_DECODER = ("decoder_width", "decoder_depth", "decoder_heads")
+DECODER = ("decoder_width", "decoder_depth", "decoder_heads", "target")
 
 
 def list_recipes() -> dict[str, str]:
@@ -63,7 +64,7 @@ def resolve(kind: type[C], recipe: str | Path, overrides: dict[str, Any]) -> C:
         # Read by way of the flag, a mistake in the file is reported with its line.
         written = parser.parse_args([f"--config={recipe_path(recipe)}", *places])
         if given.get("init") and str(recipe) in list_recipes():
-            for name in {*SHAPE, *SHAPE_OF_DECODER} & set(written["model"].keys()):
+            for name in {*SHAPE, *DECODER} & set(written["model"].keys()):
                 written[f"model.{name}"] = None
         merged = parser.parse_object(given, namespace=written)
     except ArgumentError as error:

@@ -10,6 +10,7 @@ from pathlib import Path
 @contextmanager
 def written_aside(target: Path) -> Iterator[Path]:
     """Yield a path at which to write a file or a flat folder, then rename it to `target`."""
+    target = target.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     # A folder of its own also catches the temporary files that libraries put beside their output.
     staging = target.with_name(f".{target.name}.partial")

@@ -69,3 +69,11 @@ def test_the_grid_follows_the_seed_and_has_panels_for_each_ratio(pretrained, pho
 
     assert draw(seed=1) == draw(seed=1) != draw(seed=2)
     assert draw(mask_ratios=[0.5, 0.75, 0.9]).width == 6 + 10 * 166
+
+
+def test_16_bit_training_images_share_one_scale_which_the_model_keeps(tmp_path):
+    (data := tmp_path / "data").mkdir()
+    for name, value in (("bright", 4000), ("dark", 200)):
+        Image.fromarray(np.full((16, 16), value, np.uint16)).save(data / f"{name}.png")
+    model = vitmae.load(vitmae.pretrain(data=data, out=tmp_path / "run", **tiny()).model)
+    assert vitmae.prepare(model, sorted(data.iterdir()))[:, 0, 0, 0].tolist() == [249, 12]

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ from vitmae.settings import resolve
 
 from mae.config import PretrainConfig
 from tests.helpers import assert_same_run, flags, tiny
+from vit.vision.task_config import FinetuneConfig, ProbeConfig
 
 
 @pytest.fixture
@@ -28,6 +30,7 @@ def cli(monkeypatch, capsys):
 def test_help_and_settings_need_no_torch():
     script = f"""
 import contextlib, sys, vit, mae
+from vit.vision.task_config import FinetuneConfig, ProbeConfig
 from vitmae.cli import dispatch
 for name in {list(COMMANDS)}:
     with contextlib.suppress(SystemExit):
@@ -121,3 +124,37 @@ def test_bench_reports_a_plausible_share_of_the_ceiling(cli):
     figures = json.loads(out)
     assert 0 < figures["share_of_ceiling"] < 1
     assert figures["images_per_s"] > 0 < figures["peak_memory_gb"]
+
+
+def test_a_size_or_an_init_model_beats_a_recipes_shape():
+    places = {"data": "a", "out": "b"}
+    assert (
+        resolve(PretrainConfig, "mae-cifar", places | {"model.size": "small"})
+        .model.mae()
+        .encoder.width
+        == 384
+    )
+    model = resolve(PretrainConfig, "mae-base", places | {"init": "c"}).model
+    assert (model.size, model.decoder_depth, model.target) == (None, None, None)
+
+
+def test_the_commands_that_use_a_classifier(cli, tmp_path, finetuned, colours_val):
+    source = ["--model", finetuned, "--data", colours_val]
+    lines = cli("classify", *source, "--json")[1].splitlines()
+    assert list(map(json.loads, lines)) == list(vitmae.classify(finetuned, colours_val))
+    assert "100.0% of 3      green" in cli("evaluate", *source)[1]
+    for *arguments, out in [
+        ("embed", *source, "--pool", "mean", "a.npz"),
+        ("visualize", *source, "--layer", "-1", "a.png"),
+        ("export", "--model", finetuned, "--to", "timm", "timm"),
+        ("report", finetuned, finetuned, "a.html"),
+    ]:
+        assert cli(*arguments, "--out", tmp_path / out)[:2] == (0, f"{tmp_path / out}\n")
+        assert (tmp_path / out).exists()
+
+
+@pytest.mark.parametrize("recipe", vitmae.list_recipes())
+def test_every_recipe_parses_and_says_what_to_expect(cli, recipe):
+    kinds = {"mae": PretrainConfig, "probe": ProbeConfig}
+    resolve(kinds.get(recipe.split("-")[0], FinetuneConfig), recipe, {"data": "a", "out": "b"})
+    assert re.search("# (Published|Measured)", cli("recipes", recipe)[1])

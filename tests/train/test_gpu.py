@@ -100,9 +100,9 @@ def test_a_replayed_pass_draws_the_same_random_numbers_as_a_plain_one(tmp_path, 
 
 @pytest.mark.parametrize("recipe", ["probe-quick", "probe-imagenet"])
 def test_probes_learn(tmp_path, finetuned, colours, colours_val, recipe):
-    settings = {"train.steps": 30, "train.batch_size": 10, "train.workers": 2, "model.pool": "mean"}
+    settings = {"train.steps": 30, "train.batch_size": 30, "train.workers": 2, "model.pool": "mean"}
     settings |= {"init": finetuned, "data": colours, "val": colours_val, "devices": 1}
-    rate = 3 if recipe == "probe-imagenet" else 1e-3
+    rate = 8 if recipe == "probe-imagenet" else 1e-3
     assert (
         vitmae.probe(recipe, out=tmp_path, optim={"lr": rate}, **settings).metrics["val_top1"]
         == 100

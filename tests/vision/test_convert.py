@@ -88,8 +88,7 @@ def test_export_to_transformers(tmp_path, source):
         torch.testing.assert_close(theirs(images).pooler_output, outputs(model, images), **CLOSE)
     processor = transformers.AutoImageProcessor.from_pretrained(path)
     assert_same_preprocessing(model, processor(PICTURES, return_tensors="pt").pixel_values)
-    if theirs.config.model_type == "vit":
-        assert_reads_back(path, model)
+    assert_reads_back(path, model)
 
 
 def test_export_to_the_official_layout(tmp_path, source):

@@ -64,7 +64,7 @@ def test_files_are_read_by_content(tmp_path):
     photo().save(tmp_path / "really-a-png.JPEG", format="PNG")
     assert np.array_equal(read_image(tmp_path / "really-a-png.JPEG"), photo())
     assert np.array_equal(
-        read_image(tmp_path / "really-a-png.JPEG", 1)[..., 0], photo().convert("L")
+        read_image(tmp_path / "really-a-png.JPEG", channels=1)[..., 0], photo().convert("L")
     )
 
 
@@ -72,13 +72,13 @@ def test_arrays_may_have_their_channels_first_or_last(tmp_path):
     bands = np.random.default_rng(0).integers(0, 256, (6, 8, 13), dtype=np.uint8)
     np.save(tmp_path / "last.npy", bands)
     np.save(tmp_path / "first.npy", bands.transpose(2, 0, 1))
-    assert np.array_equal(read_image(tmp_path / "last.npy", 13), bands)
-    assert np.array_equal(read_image(tmp_path / "first.npy", 13), bands)
+    assert np.array_equal(read_image(tmp_path / "last.npy", channels=13), bands)
+    assert np.array_equal(read_image(tmp_path / "first.npy", channels=13), bands)
     with pytest.raises(Unreadable, match="13 channels"):
-        read_image(tmp_path / "last.npy", 3)
+        read_image(tmp_path / "last.npy", channels=3)
 
 
-@pytest.mark.parametrize("region", [None, lambda w, h: (0, 0, 8, 8)])
+@pytest.mark.parametrize("region", [lambda w, h: (0, 0, w, h), lambda w, h: (0, 0, 8, 8)])
 @pytest.mark.parametrize("kept", [0, 0.01, 0.5])
 def test_a_cut_file_is_unreadable_wherever_the_crop_lies(tmp_path, kept, region):
     photo().save(path := tmp_path / "cut.jpg")

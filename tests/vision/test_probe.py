@@ -21,7 +21,7 @@ SHORT |= {"train.precision": "fp32", "model.pool": "mean"}
 def test_a_probe_learns_names_its_protocol_keeps_the_encoder_and_resumes(
     tmp_path, pretrained, colours, colours_val, recipe, protocol
 ):
-    settings = SHORT | ({"optim.lr": 3} if protocol == "paper" else {})
+    settings = SHORT | ({"optim.lr": 8, "train.batch_size": 30} if protocol == "paper" else {})
     run = vitmae.probe(
         recipe, init=pretrained, data=colours, val=colours_val, out=tmp_path / "a", **settings
     )
@@ -95,3 +95,19 @@ def test_pretraining_logs_scores_from_step_zero_and_learns_the_same(tmp_path, ph
     scored = [row for row in rows(run.folder) if "knn_top1" in row]
     assert scored == [{"step": step, "knn_top1": 100, "probe_top1": 100} for step in (0, 8)]
     assert run.metrics["loss"] == rows(pretrained)[-2]["loss"]
+
+
+def test_other_held_out_data_is_scored_anew_and_an_unfinished_probe_is_no_model(
+    tmp_path, pretrained, colours, colours_val
+):
+    settings = SHORT | {"init": pretrained, "data": colours, "out": tmp_path}
+    assert vitmae.probe(val=colours_val, **settings).metrics["val_count"] == 6
+    assert vitmae.probe(val=colours, **settings).metrics["val_count"] == 30
+    assert [row["val_count"] for row in rows(tmp_path) if "val_count" in row] == [30]
+    with pytest.raises(vitmae.UserError, match="no model until"):
+        vitmae.load(tmp_path / "checkpoints/step-00000020.safetensors")
+
+
+def test_a_fine_tuned_encoder_is_probed_by_its_own_pooling(tmp_path, finetuned, colours):
+    run = vitmae.probe(init=finetuned, data=colours, out=tmp_path, train={"steps": 1})
+    assert vitmae.load(run.model).config.pool == "mean"

@@ -47,3 +47,17 @@ def test_missing_and_empty_folders_are_named(tmp_path):
     touch(tmp_path, "notes.txt")
     with pytest.raises(UserError, match="no images in"):
         find_images(tmp_path)
+
+
+def test_training_images_inside_the_held_out_folder_are_not_scored(tmp_path):
+    touch(tmp_path, "train/a.jpg", "b.jpg")
+    assert names(find_splits(str(tmp_path / "train"), str(tmp_path))[1]) == ["b.jpg"]
+
+
+def test_the_fingerprint_follows_names_and_content_but_not_the_place(tmp_path):
+    touch(tmp_path, "a/1.jpg", "moved/1.jpg", "renamed/2.jpg", "other/1.jpg")
+    (tmp_path / "other/1.jpg").write_text("other pixels")
+    a, moved, *others = (
+        find_images(tmp_path / n).fingerprint() for n in ("a", "moved", "renamed", "other")
+    )
+    assert a == moved and a not in others

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 PREFIX = "average/"  # of its tensors in a checkpoint
+MEMORIES_A_RUN = 9  # at least; the starting weights then count for e^-9
 
 
 class Average:
@@ -15,9 +16,9 @@ class Average:
         self.live = [parameter.detach() for parameter in parameters.values()]
         self.tensors = {PREFIX + name: p.detach().clone() for name, p in parameters.items()}
 
-    def update(self, step: int) -> None:
-        # Early on the memory is short, or a short run's average would be mostly its start.
-        decay = min(self.decay, (1 + step) / (10 + step))
+    def update(self, steps: int) -> None:
+        """`steps` is the length of the run. A short one must not average in its first weights."""
+        decay = max(min(self.decay, 1 - MEMORIES_A_RUN / steps), 0)
         torch._foreach_lerp_(list(self.tensors.values()), self.live, 1 - decay)
 
     @contextmanager

@@ -30,12 +30,11 @@ from .run_folder import RunFolder, latest_metrics, read_rows
 from .setup import set_up
 from .signals import handling_stop_signals
 from .store import save_model
-from .task import Task, Tensors
+from .task import Task, Tensors, require_mostly_readable
 
 C = TypeVar("C", bound=RunConfig)
 
 MAX_SKIPS_IN_A_ROW = 25  # more than fp16 needs to find its loss scale
-MAX_UNREADABLE_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ def _train_rank(build_task: Callable[[C], Task], config: C, world: World) -> Res
         except torch.OutOfMemoryError:
             raise UserError(
                 "The device ran out of memory. Lower train.micro_batch, or set "
-                "train.checkpoint_activations true. Neither changes what is learned."
+                "train.checkpoint_activations true."
             ) from None
         rows = world.on_leader(lambda: read_rows(folder.metrics))
     return Result(folder.path, folder.model, folder.report, latest_metrics(rows))
@@ -80,13 +79,15 @@ class Run:
         resume_from = world.on_leader(lambda: resume_point(folder, self.identity))
         world.on_leader(lambda: folder.write_config(config))
         task.to(world.device).prepare(
-            Evaluator.on(world, settings.precision, None, settings.workers), folder.path
+            Evaluator.on(world, settings.precision, settings.micro_batch, settings.workers),
+            folder.path,
         )
 
         self.stepper, self.layout = set_up(task, settings, config.optim, self.steps, world)
         self.step = 0  # steps done
         self.evaluated = -1  # the step of the last evaluation
         self.seconds = 0.0  # spent up to the last log row, over all starts of this run
+        self.val_fingerprint = None if task.val is None else task.val.fingerprint()
         if resume_from:
             self._restore(read_checkpoint(resume_from))
 
@@ -139,7 +140,7 @@ class Run:
             rate = self.schedule.rate(self.step)
             self.stepper.step(self._micro_batches(feed, progress), self.layout.accumulation, rate)
             if self.stepper.average:
-                self.stepper.average.update(self.step)
+                self.stepper.average.update(self.steps)
             self.step += 1
             if self.step == 1 or self._is_due(self.settings.log_every):
                 self._log(feed, progress, rate)
@@ -214,11 +215,7 @@ class Run:
             for name in sorted(found.keys() - self.unreadable):
                 self.unreadable.add(name)
                 say(f"Training without {name}: {found[name]}")
-        require(
-            len(self.unreadable) <= max(MAX_UNREADABLE_SHARE * len(self.task.data), 5),
-            f"{len(self.unreadable)} of the {len(self.task.data)} training files cannot be read, "
-            f"which is more than {MAX_UNREADABLE_SHARE:.0%}.",
-        )
+        require_mostly_readable(len(self.unreadable), self.task.data)
 
     def _evaluate(self) -> None:
         self.world.copy_from_leader_(self.task.buffers())  # running statistics differ by rank
@@ -244,6 +241,8 @@ class Run:
             "step": self.step,
             "evaluated": self.evaluated,
             "seconds": self.seconds,
+            "val": self.val_fingerprint,
+            "model_ready": self.task.assess_at != "end" or self.evaluated == self.steps,
             "identity": self.identity,
             "layout": asdict(self.layout),
             "model": self.task.description(),
@@ -257,6 +256,11 @@ class Run:
         record = checkpoint.record
         self.step, self.evaluated = record["step"], record["evaluated"]
         self.seconds = record["seconds"]
+        if self.val_fingerprint is None:
+            self.val_fingerprint = record["val"]
+        elif self.val_fingerprint != record["val"]:
+            say(f"The held-out data has changed. Scores before step {self.step} are of the old.")
+            self.evaluated = min(self.evaluated, self.step - 1)
 
     def _publish(self) -> None:
         if not self.folder.model.exists():
@@ -264,9 +268,9 @@ class Run:
                 save_model(self.folder.model, self.task.description(), self.task.model.state_dict())
 
     def _announce(self) -> None:
-        millions = sum(p.numel() for p in self.stepper.trained.values()) / 1e6
+        count = sum(parameter.numel() for parameter in self.stepper.trained.values())
         say(
-            f"Training {millions:.3g}M parameters on {len(self.task.data):,} {self.task.unit}: "
+            f"Training {count:,} parameters on {len(self.task.data):,} {self.task.unit}: "
             f"{self.steps:,} steps of {self.settings.batch_size:,}\n{self.layout}"
         )
         if self.step:

@@ -17,7 +17,6 @@ FREE_SETTINGS = ("data", "val", "init", "out", "devices", "log", "monitor", "tra
 def identity_of(config: RunConfig, task: Task, steps: int) -> dict[str, Any]:
     """What must stay the same for a run to resume, under dotted names."""
     settings = {key: value for key, value in asdict(config).items() if key not in FREE_SETTINGS}
-    settings["model"] = {k: v for k, v in settings["model"].items() if v is not None}
     train = {"steps": steps, "batch_size": config.train.batch_size, "seed": config.train.seed}
     known = {"data": task.data.fingerprint(), "init": task.origin, "train": train}
     return flatten(as_stored(known | settings)) | flatten(as_stored({"model": task.description()}))

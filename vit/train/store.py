@@ -5,6 +5,7 @@ import json
 import re
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PosixPath
 from typing import Any, TypeVar
@@ -148,10 +149,15 @@ def _unpickle(name: str, path: Path) -> Stored:
     tensors = entries.get("model", entries.get("state_dict", entries))
     if not (isinstance(tensors, dict) and tensors and all(map(torch.is_tensor, tensors.values()))):
         raise ValueError("it holds no dictionary of tensors.")
-    return Stored(name, {} if tensors is entries else entries | {"model": None}, tensors)
+    return Stored(
+        name,
+        {} if tensors is entries else {k: v for k, v in entries.items() if k != "optimizer"},
+        tensors,
+    )
 
 
 def _from_checkpoint(name: str, checkpoint: Checkpoint) -> Stored:
+    require(checkpoint.record["model_ready"], f"{name} has no model until its run has ended.")
     config = {"format_version": FORMAT_VERSION} | checkpoint.record["model"]
     averaged = under(f"{average.PREFIX}model.", checkpoint.tensors)
     return Stored(name, config, under("model.", checkpoint.tensors) | averaged)
@@ -162,12 +168,15 @@ def _download(name: str) -> Path:
     is_hub_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)
     # A mistyped path under a folder that exists should not be sent to the Hub.
     require(is_hub_name and not Path(name).parent.is_dir(), f"{missing}.")
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
 
     try:
-        folder = Path(snapshot_download(name, allow_patterns=[CONFIG, WEIGHTS, PREPROCESSOR]))
-        if not (folder / WEIGHTS).exists():
-            snapshot_download(name, allow_patterns=[PICKLED_WEIGHTS])
+        folder = Path(hf_hub_download(name, CONFIG)).parent
+        for file in (PREPROCESSOR, WEIGHTS, PICKLED_WEIGHTS):
+            if file != PICKLED_WEIGHTS or not (folder / WEIGHTS).exists():
+                with suppress(EntryNotFoundError):
+                    hf_hub_download(name, file, revision=folder.name)
         return folder
     except Exception as error:
         reason = str(error).strip().splitlines()[0]

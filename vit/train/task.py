@@ -9,12 +9,16 @@ import torch
 from PIL.Image import Image
 from torch import Tensor, nn
 
+from ..errors import require
 from .plan import Draw
 
 if TYPE_CHECKING:
     from .evaluate import Evaluator
 
 Tensors = dict[str, Tensor]
+
+MAX_UNREADABLE_SHARE = 0.05
+ALWAYS_TOLERATED = 5  # unreadable files, however small the dataset
 
 
 class Batch(NamedTuple):
@@ -32,6 +36,14 @@ class Dataset(Protocol):
 
     def fingerprint(self) -> str:
         """Tells this data from other data, wherever either is stored."""
+
+
+def require_mostly_readable(unreadable: int, data: Dataset) -> None:
+    require(
+        unreadable <= max(MAX_UNREADABLE_SHARE * len(data), ALWAYS_TOLERATED),
+        f"{unreadable} of the {len(data)} training files cannot be read, "
+        f"which is more than {MAX_UNREADABLE_SHARE:.0%}.",
+    )
 
 
 class Task(nn.Module, ABC):

@@ -33,7 +33,7 @@ class RandAugment:
         from timm.data.auto_augment import rand_augment_transform
 
         require(
-            re.fullmatch(r"rand(-(m|n|p|mstd|mmax|inc)[\d.]+)+", policy),
+            re.fullmatch(r"rand(-(m|n|mmax|inc)\d+|-(p|mstd)\d+(\.\d+)?)+", policy),
             f"augment.rand_augment should look like rand-m9-mstd0.5-inc1, not {policy}.",
         )
         require(model.channels in (1, 3), "RandAugment needs 1 or 3 channels: set it to null.")

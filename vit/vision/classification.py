@@ -20,7 +20,7 @@ from .classes import Labels, read_labels
 from .classifier import Classifier
 from .config import CropConfig, ViTConfig, ViTOptions
 from .convert.loading import encoder_from, read_vit
-from .dataset import Images
+from .dataset import Images, settle_bit_depth
 from .drawing import to_picture
 from .images import Unreadable
 from .model import ViT
@@ -100,6 +100,7 @@ class Ingredients:
         else:
             self.stored = read_vit(config.init)
             self.encoder = encoder_from(self.stored, options, **encoder_changes)
+        settle_bit_depth(self.encoder.config, self.files)
         self.origin = self.stored.fingerprint() if self.stored else None
         self.val = None
         if held_out and val_labels:

@@ -29,6 +29,7 @@ class ViTConfig(StackConfig):
     image_size: tuple[int, int] = (224, 224)  # height, width
     channels: int = 3
     norm_after_pool: bool = False  # whether the final LayerNorm follows mean pooling
+    bit_depth: int | None = None  # of the values in 16-bit files; None judges each file by itself
     mean: tuple[float, ...] = ()  # of pixels in [0, 1], by channel; empty means the default
     std: tuple[float, ...] = ()
     # Outside training, an image is scaled (crop) or stretched to `size_before_crop`, and its
@@ -39,7 +40,7 @@ class ViTConfig(StackConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_positive(self, "patch_size", "channels")
+        require_positive(self, "patch_size", "channels", "bit_depth")
         size: Any = self.image_size
         height, width = self.image_size = (size, size) if isinstance(size, int) else tuple(size)
         require(
@@ -64,6 +65,10 @@ class ViTConfig(StackConfig):
     @property
     def grid(self) -> tuple[int, int]:
         return self.image_size[0] // self.patch_size, self.image_size[1] // self.patch_size
+
+    @property
+    def pixel_format(self) -> dict[str, Any]:
+        return {"channels": self.channels, "bit_depth": self.bit_depth}
 
     @property
     def size_before_crop(self) -> tuple[int, int]:
@@ -99,6 +104,7 @@ class ViTOptions:
         patch_size: Side of a patch in pixels: 16, or 14 for huge.
         image_size: Side of the input in pixels, or [height, width]: 224.
         channels: 3 for colour, 1 for grey, any number for .npy arrays.
+        bit_depth: Bits in use in 16-bit files. Judged from the training images if unset.
         mean: Pixel mean by channel, on a scale of 0 to 1: ImageNet's for colour, else 0.5.
         std: Pixel standard deviation by channel: ImageNet's for colour, else 0.25.
         fit: Outside training, whether an image keeps its aspect (crop) or not (stretch): crop.
@@ -113,6 +119,7 @@ class ViTOptions:
     patch_size: int | None = None
     image_size: int | tuple[int, int] | None = None
     channels: int | None = None
+    bit_depth: int | None = None
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
     fit: Literal["crop", "stretch"] | None = None

@@ -12,11 +12,12 @@ from ..train.plan import Draw
 from ..train.randomness import permutation, uniform
 from ..train.task import Batch, Tensors
 from .config import CropConfig, ViTConfig
-from .images import Unreadable
+from .images import Unreadable, bit_depth_of
 from .sources import ImageFiles
 from .views import CROP_DRAWS, fixed_view, random_view
 
 MAX_STAND_INS = 50
+DEPTH_SAMPLES = 200
 
 
 class Images:
@@ -84,6 +85,15 @@ class Images:
             # Far apart, because bad files tend to lie together.
             stride = max(len(self) // MAX_STAND_INS, 1)
             yield from ((sample + n * stride) % len(self) for n in range(1, MAX_STAND_INS))
+
+
+def settle_bit_depth(model: ViTConfig, files: ImageFiles) -> None:
+    """Give a model one scale for 16-bit files. Judged file by file, dark frames would glow."""
+    if model.bit_depth is None:
+        depths = [bit_depth_of(files.path(index)) for index in files.spread(DEPTH_SAMPLES)]
+        if depth := max(filter(None, depths), default=None):
+            model.bit_depth = depth
+            say(f"Taking the 16-bit files to hold {depth}-bit values. If not, set model.bit_depth.")
 
 
 def sample_images(files: ImageFiles, model: ViTConfig, count: int, seed: int) -> Tensor:

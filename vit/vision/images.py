@@ -1,15 +1,18 @@
 """Reads any image file as upright 8-bit pixels, by its content and not its name."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from . import jpeg
+from .depth import is_deep, likely_depth, to_8_bits
 
 Box = tuple[int, int, int, int]  # left, top, right, bottom
 Pixels = NDArray[np.uint8]  # [H, W, C]
@@ -38,23 +41,51 @@ class Unreadable(Exception):
     """Its text is the reason."""
 
 
-def read_image(
-    path: str | Path,
-    channels: int = 3,
-    region: Callable[[int, int], Box] | None = None,
-    needed: tuple[int, int] | None = None,
-) -> Pixels:
-    """The pixels of a file, or of a `region` chosen from its upright width and height.
+@dataclass(frozen=True)
+class Wanted:
+    """What the caller wants of an image."""
 
-    `needed` is the (height, width) to which the caller will resize them. A much larger JPEG then
-    comes back at a reduced scale, which is several times faster.
-    """
+    channels: int = 3
+    bit_depth: int | None = None  # of the values in 16-bit files; by default, judged by each file
+    # The part to read, from the upright width and height. All by default.
+    region: Callable[[int, int], Box] = lambda width, height: (0, 0, width, height)
+    # The (height, width) to which the caller will resize. A much larger JPEG then comes back at a
+    # reduced scale, which is several times faster.
+    size: tuple[int, int] | None = None
+
+
+def read_image(path: str | Path, **wanted: Any) -> Pixels:
+    """The keywords are those of `Wanted`."""
+    with _opened(path) as (image, file):
+        if isinstance(image, np.ndarray):
+            return _from_array(image, Wanted(**wanted))
+        return _decode(image, Wanted(**wanted), file)
+
+
+def from_pillow(image: Image.Image, **wanted: Any) -> Pixels:
+    return _decode(image.copy(), Wanted(**wanted))
+
+
+def bit_depth_of(path: str | Path) -> int | None:
+    """The likely depth of a file of deep integers. None for any other file."""
+    with suppress(Unreadable), _opened(path) as (image, _):
+        if isinstance(image, np.ndarray) or _is_deep_grey(image):
+            values = np.asarray(image)
+            return likely_depth(values) if is_deep(values) else None
+    return None
+
+
+@contextmanager
+def _opened(path: str | Path) -> Iterator[tuple[Image.Image | np.ndarray, BinaryIO]]:
+    """The image, not yet decoded, and its file. Whatever goes wrong within is `Unreadable`."""
     try:
         with Path(path).open("rb") as file:
             if file.peek(6).startswith(np.lib.format.MAGIC_PREFIX):
-                return _read_array(path, channels, region)
+                yield np.load(path, mmap_mode="r"), file
+                return
             with Image.open(file, formats=FORMATS) as image:
-                return _decode(image, channels, region, needed, file)
+                _require_within_limit(*image.size)
+                yield image, file
     except UnidentifiedImageError:
         raise Unreadable("it is empty, or not in a supported image format") from None
     except Image.DecompressionBombError:
@@ -65,38 +96,24 @@ def read_image(
         raise Unreadable(str(error)) from None
 
 
-def from_pillow(image: Image.Image, channels: int = 3) -> Pixels:
-    return _decode(image.copy(), channels, None, None, None)
-
-
-def _decode(
-    image: Image.Image,
-    channels: int,
-    region: Callable[[int, int], Box] | None,
-    needed: tuple[int, int] | None,
-    file: BinaryIO | None,
-) -> Pixels:
-    _require_within_limit(*image.size)
+def _decode(image: Image.Image, wanted: Wanted, file: BinaryIO | None = None) -> Pixels:
     turn = _turn_upright(image)
     width, height = image.size[::-1] if _swaps_sides(turn) else image.size
-    left, top, right, bottom = region(width, height) if region else (0, 0, width, height)
-    spare = min((bottom - top) // needed[0], (right - left) // needed[1]) if needed else 1
-    if (shrink := spare // RESIZE_MARGIN) > 1:
+    left, top, right, bottom = wanted.region(width, height)
+    rows, columns = wanted.size or (height, width)
+    is_plain_jpeg = image.format == "JPEG" and image.mode != "CMYK" and turn is None
+    if (shrink := min((bottom - top) // rows, (right - left) // columns) // RESIZE_MARGIN) > 1:
         image.draft(None, (image.width // shrink, image.height // shrink))
-    elif (
-        file and image.format == "JPEG" and image.mode != "CMYK" and channels == 3 and turn is None
-    ):
+    elif file and is_plain_jpeg and wanted.channels == 3:
         file.seek(0)
         if (pixels := jpeg.decode_top(bytearray(file.read()), bottom)) is not None:
             return np.ascontiguousarray(pixels[top:bottom, left:right])
     if turn is not None:
         image = image.transpose(turn)
-    if image.mode in ("I", "F") or image.mode.startswith("I;16"):
-        image = _deep_grey_to_8_bits(image)
-    if region:
-        scale = image.width / width
-        image = image.crop((left * scale, top * scale, right * scale, bottom * scale))
-    return _with_channels(image, channels)
+    if _is_deep_grey(image):
+        image = _deep_grey_to_8_bits(image, wanted.bit_depth)
+    x, y = image.width / width, image.height / height
+    return _with_channels(image.crop((left * x, top * y, right * x, bottom * y)), wanted.channels)
 
 
 def _turn_upright(image: Image.Image) -> Image.Transpose | None:
@@ -112,27 +129,16 @@ def _swaps_sides(turn: Image.Transpose | None) -> bool:
     return turn in (UPRIGHT[5], UPRIGHT[6], UPRIGHT[7], UPRIGHT[8])
 
 
-def _deep_grey_to_8_bits(image: Image.Image) -> Image.Image:
+def _is_deep_grey(image: Image.Image) -> bool:
+    return image.mode in ("I", "F") or image.mode.startswith("I;16")
+
+
+def _deep_grey_to_8_bits(image: Image.Image, bit_depth: int | None) -> Image.Image:
     values = np.asarray(image)
-    pixels = to_8_bits(values)
+    pixels = to_8_bits(values, bit_depth)
     if (clear := image.info.get("transparency")) is not None:
         pixels[values == clear] = 255
     return Image.fromarray(pixels)
-
-
-def to_8_bits(values: NDArray) -> Pixels:
-    """Scale integers from their bit depth, and floats from the range 0 to 1."""
-    if values.dtype == np.uint8:
-        return values
-    low, high = values.min(), values.max()
-    if values.dtype.kind in "fb":
-        full = 1
-    else:
-        # Cameras store 10 or 12 bits in 16-bit files, and the file does not say so.
-        full = next((2**bits - 1 for bits in (8, 10, 12) if high < 2**bits), 2**16 - 1)
-    if not 0 <= low <= high <= full:
-        raise ValueError(f"its values run from {low} to {high}; scale them to lie in 0 to {full}")
-    return np.rint(values * np.float32(255 / full)).astype(np.uint8)
 
 
 def _with_channels(image: Image.Image, channels: int) -> Pixels:
@@ -146,18 +152,16 @@ def _with_channels(image: Image.Image, channels: int) -> Pixels:
     return _require_channels(np.atleast_3d(np.asarray(image)), channels)
 
 
-def _read_array(
-    path: str | Path, channels: int, region: Callable[[int, int], Box] | None
-) -> Pixels:
-    values = np.atleast_3d(np.load(path, mmap_mode="r"))
+def _from_array(values: np.ndarray, wanted: Wanted) -> Pixels:
+    values, channels = np.atleast_3d(values), wanted.channels
     if values.ndim != 3:
         raise ValueError(f"its shape {values.shape} is not that of one image")
     if values.shape[0] == channels != values.shape[2]:
         values = values.transpose(1, 2, 0)
     height, width, found = values.shape
     _require_within_limit(width, height)
-    left, top, right, bottom = region(width, height) if region else (0, 0, width, height)
-    pixels = np.ascontiguousarray(to_8_bits(values)[top:bottom, left:right])
+    left, top, right, bottom = wanted.region(width, height)
+    pixels = np.ascontiguousarray(to_8_bits(values, wanted.bit_depth)[top:bottom, left:right])
     if {found, channels} == {1, 3}:
         return _with_channels(Image.fromarray(pixels if found == 3 else pixels[..., 0]), channels)
     return _require_channels(pixels, channels)

@@ -9,11 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..console import say
+from ..errors import require
 from ..train.evaluate import Evaluator, evaluating
 from ..train.loop import Result, train
 from ..train.plan import Draw
 from ..train.randomness import permutation
-from ..train.task import Task, Tensors
+from ..train.task import Task, Tensors, require_mostly_readable
 from .classification import Classification, Ingredients, LabelledImages
 from .classifier import Classifier, fold_standardisation
 from .config import ClassifierConfig
@@ -36,6 +37,10 @@ class PaperProbe(Classification):
         images = self.data.load(Draw.of(samples)).tensors["images"].to(evaluator.world.device)
         features = encoder.embed(images, self.model.config.pool)
         norm.running_var[:], norm.running_mean[:] = torch.var_mean(features, dim=0)
+
+    def forward(self, batch: Tensors) -> tuple[Tensor, Tensor | int]:
+        require(len(batch["labels"]) > 1, "BatchNorm needs an even batch, and 2 images a device.")
+        return super().forward(batch)
 
     def assess(self, evaluator: Evaluator) -> dict[str, Any]:
         return {"protocol": "paper"} | super().assess(evaluator)
@@ -75,6 +80,7 @@ class QuickProbe(Classification):
         with evaluating(self):
             for features in filter(None, (self.data, self.val)):
                 features.encode(self.model, key, folder / "features", evaluator)
+        require_mostly_readable(int((self.data.labels == UNREADABLE).sum()), self.data)
         self.mean, self.std = self.data.statistics(evaluator.world.device)
 
     def forward(self, batch: Tensors) -> tuple[Tensor, Tensor]:
@@ -156,7 +162,10 @@ def probe(config: ProbeConfig) -> Result:
 def build_task(config: ProbeConfig) -> Task:
     parts = Ingredients(config, config.model, drop_path=0.0)
     encoder, by_the_paper = parts.encoder.requires_grad_(False), config.protocol == "paper"
-    shape = ClassifierConfig(encoder.config, parts.labels.classes, config.model.pool, by_the_paper)
+    pool = config.model.pool or (parts.stored.config if parts.stored else {}).get("pool", "cls")
+    # On one token, the order of norm and pooling is moot; other libraries expect the norm first.
+    encoder.config.norm_after_pool &= pool == "mean"
+    shape = ClassifierConfig(encoder.config, parts.labels.classes, pool, by_the_paper)
     model = Classifier(shape, encoder)
     crop = config.augment if by_the_paper else None
     images = LabelledImages(parts.files, parts.labels, encoder.config, crop, config.train.seed)

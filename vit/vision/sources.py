@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -42,26 +43,40 @@ class ImageFiles:
     def path(self, index: int) -> str:
         return os.path.join(self.root, self.name(index))  # noqa: PTH118 (Path is slow)
 
+    def spread(self, count: int) -> list[int]:
+        """Up to `count` file numbers, evenly from the first to the last."""
+        return np.unique(np.linspace(0, len(self) - 1, count).astype(int)).tolist()
+
     def fingerprint(self) -> str:
-        return f"{len(self)} images ({hashlib.sha256(self._names).hexdigest()[:12]})"
+        """Of all names, and of the bytes of so few files that a bad one can still be mended."""
+        digest = hashlib.sha256(self._names)
+        for index in self.spread(3):
+            with suppress(OSError), Path(self.path(index)).open("rb") as file:
+                digest.update(file.read(2**16))
+        return f"{len(self)} images ({digest.hexdigest()[:12]})"
 
 
-def find_images(source: str | Path, held_out: str | Path | None = None) -> ImageFiles:
-    """One image file, or all below a folder, except any that lie in `held_out`."""
+def find_images(source: str | Path, without: str | Path | None = None) -> ImageFiles:
+    """One image file, or all below a folder, except any that lie in `without`."""
     root = Path(source).expanduser()
     require(root.exists(), f"There is no file or folder at {source}.")
     if not root.is_dir():
         return ImageFiles(root.parent, [root.name])
-    left_out = None if held_out is None else _identity(Path(held_out).expanduser())
+    left_out = None if without is None else _identity(Path(without).expanduser())
     names = sorted(_walk(str(root), "", {_identity(root)}, left_out))
     require(names, f"There are no images in {source}.")
     return ImageFiles(root, names)
 
 
 def find_splits(data: str, val: str | None) -> tuple[ImageFiles, ImageFiles | None]:
-    """Training and held-out images. A held-out folder inside the other is not trained on."""
-    held_out = None if val is None else find_images(val)
-    return find_images(data, val), held_out
+    """Training and held-out images. If one lies inside the other, the outer does without it."""
+    if val is None:
+        return find_images(data), None
+    for source in (data, val):
+        require(Path(source).expanduser().exists(), f"There is no file or folder at {source}.")
+    if Path(data).expanduser().samefile(Path(val).expanduser()):
+        say("WARNING: --val is the training data itself, so its scores are not held-out ones.")
+    return find_images(data, without=val), find_images(val, without=data)
 
 
 Identity = tuple[int, int]  # device and inode
@@ -73,7 +88,7 @@ def _identity(path: Path | os.DirEntry[str]) -> Identity:
 
 
 def _walk(
-    folder: str, prefix: str, ancestors: set[Identity], held_out: Identity | None
+    folder: str, prefix: str, ancestors: set[Identity], left_out: Identity | None
 ) -> Iterator[str]:
     with os.scandir(folder) as listing:
         entries = [e for e in listing if not e.name.startswith(".") and e.name not in CLUTTER]
@@ -84,10 +99,10 @@ def _walk(
         if not is_folder and not entry.name.lower().endswith(SUFFIXES):
             continue
         # A file's inode comes with the listing; only a match is worth a system call.
-        suspect = held_out and (is_folder or entry.inode() == held_out[1])
-        if suspect and _identity(entry) == held_out:
-            say(f"{entry.path} is held out, and so is not trained on.")
+        suspect = left_out and (is_folder or entry.inode() == left_out[1])
+        if suspect and _identity(entry) == left_out:
+            say(f"{entry.path} belongs to the other split, and is left out of {folder}.")
         elif not is_folder:
             yield prefix + entry.name
         elif (identity := _identity(entry)) not in ancestors:  # a link can lead back up
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {identity}, held_out)
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {identity}, left_out)

@@ -68,10 +68,10 @@ class ProbeOptions(ViTOptions):
     """Model. What is left unset comes from --init, or else from the size
 
     Args:
-        pool: Probe the class token, or the mean of the patch tokens.
+        pool: Probe the class token or the mean of the patches: a classifier's own, else cls.
     """
 
-    pool: Pool = "cls"
+    pool: Pool | None = None
 
 
 @dataclass(kw_only=True)

@@ -36,7 +36,7 @@ def random_view(path: str, model: ViTConfig, crop: CropConfig, draws: Sequence[f
     """A random resized crop, as uint8 [H, W, C], decided by `CROP_DRAWS` uniform numbers."""
     height, width = model.image_size
     region = partial(random_box, crop, width / height, draws)
-    pixels = read_image(path, model.channels, region, model.image_size)
+    pixels = read_image(path, **model.pixel_format, region=region, size=model.image_size)
     view = resize(pixels, model.image_size, "bicubic")
     return view.flip(1) if crop.flip and draws[-1] < 0.5 else view
 
@@ -63,7 +63,7 @@ def random_box(
 
 def fixed_view(path: str | Path, model: ViTConfig) -> Tensor:
     """The model's own view of a file outside training, as uint8 [H, W, C]."""
-    return fit(read_image(path, model.channels, needed=model.size_before_crop), model)
+    return fit(read_image(path, **model.pixel_format, size=model.size_before_crop), model)
 
 
 def fit(pixels: Pixels, model: ViTConfig) -> Tensor:
@@ -83,7 +83,7 @@ def prepare(images: Sequence[str | Path | Image], model: ViTConfig) -> Tensor:
     for image in images:
         try:
             views.append(
-                fit(from_pillow(image, model.channels), model)
+                fit(from_pillow(image, **model.pixel_format), model)
                 if isinstance(image, Image)
                 else fixed_view(image, model)
             )

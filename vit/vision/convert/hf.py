@@ -17,7 +17,7 @@ from ..classifier import Classifier, Encoder, encoder_of
 from ..config import Interpolation, ViTConfig
 from .official import their_names
 
-MODEL_TYPES = ("vit", "vit_mae")
+MODEL_TYPES = ("vit", "vit_mae", "beit")  # of BEiTs, only the plain kind that we write
 PILLOW_FILTERS: dict[Interpolation, int] = {"bilinear": 2, "bicubic": 3}
 SETTINGS = {
     "width": "hidden_size",
@@ -59,12 +59,13 @@ def read(stored: Stored) -> tuple[dict[str, Any], Tensors]:
         ("qkv_bias", [1]),
     ):
         require(theirs[key] in supported, f"{stored.name} has {key} {theirs[key]}: not supported.")
+    tensors = _to_official(stored.tensors)
     encoder = ViTConfig(
+        norm_after_pool="fc_norm.weight" in tensors,
         **{ours: theirs[key] for ours, key in SETTINGS.items()},
         mlp_ratio=theirs["intermediate_size"] / theirs["hidden_size"],
         **_read_preprocessing(theirs),
     )
-    tensors = _to_official(stored.tensors)
     config: dict[str, Any] = {"encoder": asdict(encoder)}
     if "head.weight" in tensors or "ViTForImageClassification" in theirs.get("architectures", ()):
         labels = theirs.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}  # their default
@@ -99,6 +100,7 @@ def _side(size: Any) -> int:
 def _to_official(tensors: Tensors) -> Tensors:
     ours = {}
     for name, tensor in tensors.items():
+        name = name.replace("beit.pooler.layernorm.", "fc_norm.").removeprefix("beit.")
         for theirs, official in NAMES:
             name = name.replace(theirs, official)
         name = name.removeprefix("vit.").removeprefix("decoder.")
@@ -106,6 +108,8 @@ def _to_official(tensors: Tensors) -> Tensors:
             ours[name] = tensor
     for name in [name for name in ours if ".attn.query." in name]:
         parts = [name.replace("query", projection) for projection in PROJECTIONS]
+        if name.endswith("bias") and "fc_norm.weight" in ours:  # BEiT has no key bias
+            ours.setdefault(parts[1], torch.zeros_like(ours[name]))
         if all(part in ours for part in parts):
             ours[name.replace("query", "qkv")] = torch.cat([ours.pop(part) for part in parts])
     return ours

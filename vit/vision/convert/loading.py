@@ -27,6 +27,7 @@ def read_vit(model: str | Path) -> Stored:
     tensors = official.our_names(tensors)
     has_decoder = any(name.startswith("decoder.") for name in tensors)
     kind = "classifier" if "classes" in config else "mae" if has_decoder else "encoder"
+    config.setdefault("pool", "mean" if config["encoder"].get("norm_after_pool") else "cls")
     return Stored(stored.name, config | {"kind": kind, "source": theirs}, tensors)
 
 

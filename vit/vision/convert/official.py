@@ -53,6 +53,11 @@ def read(stored: Stored) -> tuple[dict[str, Any], Tensors]:
     """These files hold no architecture, so it is read off the tensors' shapes."""
     if "vitmae" in stored.config:  # but our own exports do
         return stored.config["vitmae"], stored.tensors
+    require(
+        "arch" not in stored.config,
+        f"{stored.name} is a timm training checkpoint, which does not state its preprocessing. "
+        "Load it in timm, and save it as a folder with timm.models._hub.save_for_hf.",
+    )
     tensors = stored.tensors
     needed = ("patch_embed.proj.weight", "pos_embed", "blocks.0.mlp.fc1.weight")
     missing = [name for name in needed if name not in tensors]
@@ -68,12 +73,11 @@ def read(stored: Stored) -> tuple[dict[str, Any], Tensors]:
         channels=channels,
         norm_after_pool="fc_norm.weight" in tensors,
     )
-    if not stored.config:
-        say(f"{stored.name} holds bare tensors. Taking the official MAE's preprocessing for it.")
+    if "model" not in stored.config:
+        say(f"{stored.name} does not state its preprocessing. Taking the official MAE's.")
     config: dict[str, Any] = {"encoder": asdict(encoder)}
     if (head := tensors.get("head.1.weight", tensors.get("head.weight"))) is not None:
         config["classes"] = unnamed_classes(len(head))
-        config["pool"] = "mean" if encoder.norm_after_pool else "cls"
         config["batch_norm"] = "head.0.running_mean" in tensors
     return config, tensors
 

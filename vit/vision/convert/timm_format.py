@@ -54,10 +54,9 @@ def read(stored: Stored) -> tuple[dict[str, Any], Tensors]:
         interpolation="bilinear" if data.get("interpolation") == "bilinear" else "bicubic",
     )
     require(encoder.depth == len(peer.blocks), f"{stored.name} lacks some of its blocks.")
-    config: dict[str, Any] = {"encoder": asdict(encoder)}
+    config: dict[str, Any] = {"encoder": asdict(encoder), "pool": POOLS[pool]}
     if count := theirs.get("num_classes", data.get("num_classes")):
         config["classes"] = theirs.get("label_names") or unnamed_classes(count)
-        config["pool"] = POOLS[pool]
     return config, tensors
 
 
