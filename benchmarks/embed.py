@@ -6,9 +6,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-import vitmae
 from jsonargparse import auto_cli
 
+import vitmae
 from vit import ViT, ViTConfig
 from vit.train.config import Precision
 from vit.train.evaluate import BATCH_SIZES

@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 from jsonargparse import auto_cli
-from vitmae.settings import resolve
 
 from vit.train.config import Precision
 from vit.train.hardware import autocast, keep_freed_memory, pick_device, pick_precision
 from vit.train.speed import TimedStep
 from vit.vision.finetune import build_task
 from vit.vision.task_config import FinetuneConfig
+from vitmae.settings import resolve
 
 from .photos import write_jpegs
 from .race import OURS, Work, publish, race

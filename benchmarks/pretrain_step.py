@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 from jsonargparse import auto_cli
-from vitmae.settings import resolve
 
 from mae.bench import timed_step
 from mae.config import MAEConfig, PretrainConfig
 from vit.train.config import Precision, TrainConfig
 from vit.train.hardware import autocast, keep_freed_memory, pick_device, pick_precision
 from vit.train.speed import matrix_ceiling
+from vitmae.settings import resolve
 
 from .race import OURS, Work, publish, race
 

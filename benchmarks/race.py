@@ -43,6 +43,7 @@ def race(
             process = context.Process(target=_serve, args=(build, device, warm_ups, far_end))
             process.start()
             cleanup.callback(process.kill)
+            cleanup.callback(process.join, 10)
             far_end.close()
             if device.type == "cpu":  # on few cores, they would slow each other's start
                 started[name] = lines[name].recv()

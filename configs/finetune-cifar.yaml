@@ -12,11 +12,11 @@ augment:
   area: [0.6, 1.0]
   smoothing: 0.1
 train:
-  epochs: 15
+  epochs: 10
   batch_size: 64
 optim:
   lr: 2.0e-3
   min_lr: 1.0e-6
   betas: [0.9, 0.999]
-  warmup_epochs: 1.5
+  warmup_epochs: 1
   clip: 1.0

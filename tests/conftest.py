@@ -1,7 +1,7 @@
 import pytest
 import torch
-import vitmae
 
+import vitmae
 from tests.helpers import tiny, write_colours, write_photos
 
 

@@ -61,6 +61,11 @@ def test_skipping_the_first_tokens_leaves_the_others_unchanged(norm):
     torch.testing.assert_close(stack(x, first=4), stack(x)[:, 4:])
 
 
+def test_a_pooled_stack_gives_the_mean_of_its_outputs():
+    stack, x = randomised(Stack(StackConfig(width=16, depth=2, heads=2))), torch.randn(2, 9, 16)
+    torch.testing.assert_close(stack(x, first=1, pooled=True)[:, 0], stack(x)[:, 1:].mean(1))
+
+
 def test_drop_path_drops_whole_samples_at_a_rising_rate_and_keeps_the_mean():
     stack = randomised(Stack(StackConfig(width=8, depth=3, heads=2, drop_path=0.4)))
     x = torch.randn(1, 3, 8).expand(4000, -1, -1)

@@ -3,9 +3,9 @@ import json
 import numpy as np
 import pytest
 import torch
-import vitmae
 from PIL import Image
 
+import vitmae
 from tests.helpers import assert_same_run, losses, rows, tiny
 
 

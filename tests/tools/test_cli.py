@@ -4,14 +4,14 @@ import subprocess
 import sys
 
 import pytest
-import vitmae
 from PIL import Image
-from vitmae.cli import COMMANDS, main
-from vitmae.settings import resolve
 
+import vitmae
 from mae.config import PretrainConfig
 from tests.helpers import assert_same_run, flags, tiny
 from vit.vision.task_config import FinetuneConfig, ProbeConfig
+from vitmae.cli import COMMANDS, main
+from vitmae.settings import resolve
 
 
 @pytest.fixture

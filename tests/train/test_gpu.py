@@ -3,8 +3,8 @@ import shutil
 import numpy as np
 import pytest
 import torch
-import vitmae
 
+import vitmae
 from mae.bench import timed_step
 from tests.helpers import losses, rows, tiny, tiny_mae
 from vit import UserError

@@ -6,8 +6,8 @@ import subprocess
 import sys
 
 import pytest
-import vitmae
 
+import vitmae
 from tests.helpers import (
     assert_same_run,
     losses,

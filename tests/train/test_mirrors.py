@@ -2,9 +2,9 @@ import json
 import threading
 
 import pytest
-import vitmae
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import vitmae
 from tests.helpers import losses, tiny
 from vit.train import mirrors
 

@@ -4,8 +4,8 @@ import shutil
 
 import numpy as np
 import pytest
-import vitmae
 
+import vitmae
 from tests.helpers import ROOT, rows
 
 STORED = ROOT / "tests" / "stored"

@@ -12,9 +12,9 @@ import pytest
 import timm
 import torch
 import transformers
-import vitmae
 from timm.models._hub import save_for_hf
 
+import vitmae
 from tests.helpers import photo, randomised, tiny_mae
 from vit import Classifier, ClassifierConfig, UserError, ViTConfig
 from vit.train.store import save_model

@@ -5,20 +5,20 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-import vitmae
 from PIL import Image
 from safetensors.torch import load_file
 from timm.data.auto_augment import rand_augment_transform
 from timm.data.mixup import rand_bbox
 from timm.loss import SoftTargetCrossEntropy
-from vitmae.settings import resolve
 
+import vitmae
 from tests.helpers import assert_same_run, losses, photo, randomised, rows, write_colours
 from vit import UserError, ViTConfig
 from vit.train.plan import Draw
 from vit.vision.augment import RandAugment, erase_and_mix, plan_mixing
 from vit.vision.finetune import build_task
 from vit.vision.task_config import AugmentConfig, FinetuneConfig
+from vitmae.settings import resolve
 
 BRIEFLY = {"train.steps": 2, "train.batch_size": 4, "train.device": "cpu"}
 

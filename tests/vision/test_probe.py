@@ -4,9 +4,9 @@ import shutil
 import pytest
 import torch
 import torch.nn.functional as F
-import vitmae
 from timm.optim import Lars
 
+import vitmae
 from tests.helpers import assert_same_run, rows, tiny, write_colours
 from vit.train.lars import LARS
 from vit.vision.neighbours import RIDGE_PENALTY, knn_predict, ridge_leave_one_out

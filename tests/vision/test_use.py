@@ -5,8 +5,8 @@ import pytest
 import timm
 import torch
 import torch.nn.functional as F
-import vitmae
 
+import vitmae
 from tests.helpers import randomised
 from vit import ViT, ViTConfig
 from vit.vision.classes import read_labels, unnamed_classes

@@ -20,8 +20,10 @@ class MLP(nn.Module):
         self.activation = ACTIVATIONS[config.activation]
         self.fc2 = Linear(config.mlp_width, config.width)
 
-    def forward(self, x: Tensor) -> Tensor:  # [B, T, D] -> [B, T, D]
-        return self.fc2(self.activation(self.fc1(x)))
+    def forward(self, x: Tensor, pooled: bool = False) -> Tensor:  # [B, T, D] -> [B, T or 1, D]
+        hidden = self.activation(self.fc1(x))
+        # The mean passes through a linear layer, which then has one token to do in place of T.
+        return self.fc2(hidden.mean(dim=1, keepdim=True) if pooled else hidden)
 
 
 class Block(nn.Module):
@@ -52,7 +54,8 @@ class Block(nn.Module):
         context: Tensor | None = None,  # [B, S, D]
         context_mask: Tensor | None = None,  # broadcasts to [B, heads, T - first, S]
         first: int = 0,  # tokens before this one are attended to, but get no output
-    ) -> Tensor:  # [B, T - first, D]
+        pooled: bool = False,  # give only the mean of the outputs; for pre-norm blocks
+    ) -> Tensor:  # [B, T - first or 1, D]
         h = self._enter(x, self.norm1)
         if first:
             x = self._join(x[:, first:], self.attn(h[:, first:], h, mask), self.norm1)
@@ -61,7 +64,8 @@ class Block(nn.Module):
         if context is not None:
             h = self._enter(x, self.cross_norm)
             x = self._join(x, self.cross_attn(h, context, context_mask), self.cross_norm)
-        return self._join(x, self.mlp(self._enter(x, self.norm2)), self.norm2)
+        branch = self.mlp(self._enter(x, self.norm2), pooled)
+        return self._join(x.mean(dim=1, keepdim=True) if pooled else x, branch, self.norm2)
 
     def _enter(self, x: Tensor, norm: nn.Module) -> Tensor:
         return norm(x) if self.pre_norm else x
@@ -89,12 +93,13 @@ class Stack(nn.ModuleList):
         context: Tensor | None = None,
         context_mask: Tensor | None = None,
         first: int = 0,
+        pooled: bool = False,
     ) -> Tensor:
-        """Arguments as for `Block`. Only the last block can skip the tokens before `first`."""
+        """Arguments as for `Block`. `first` and `pooled` save work in the last block alone."""
         *body, last = self
         for block in body:
             x = block(x, mask, context, context_mask)
-        return last(x, mask, context, context_mask, first)
+        return last(x, mask, context, context_mask, first, pooled)
 
 
 def init_linear_layers(model: nn.Module) -> None:

@@ -28,8 +28,8 @@ class Axis:
         rough = (high - low or abs(high) or 1) / 5
         power = 10 ** math.floor(math.log10(rough))
         gap = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)
-        first = math.floor(low / gap)
-        self.ticks = [gap * n for n in range(first, max(math.ceil(high / gap), first + 1) + 1)]
+        last = math.ceil(high / gap)
+        self.ticks = [gap * n for n in range(min(math.floor(low / gap), last - 1), last + 1)]
 
     def __call__(self, value: float) -> float:
         share = (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])

@@ -96,8 +96,9 @@ class ViT(nn.Module):
         if pool == "cls":
             # Moved to the end, the class token is all that the last block has to compute.
             return self.norm(self.blocks(x.roll(-1, dims=1), first=x.shape[1] - 1)[:, 0])
-        x = self.blocks(x)[:, 1:]
-        return self.norm(x.mean(dim=1)) if self.config.norm_after_pool else self.norm(x).mean(dim=1)
+        if self.config.norm_after_pool:
+            return self.norm(self.blocks(x, first=1, pooled=True)[:, 0])
+        return self.norm(self.blocks(x, first=1)).mean(dim=1)
 
     def feature_maps(
         self, images: Tensor, layers: Sequence[int] = (-1,), norm: bool = False
