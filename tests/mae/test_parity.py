@@ -1,5 +1,7 @@
 """Against transformers, with the same weights and the same mask."""
 
+from argparse import Namespace
+
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -7,6 +9,7 @@ from torchvision.transforms.functional import pil_to_tensor
 from transformers import ViTMAEConfig, ViTMAEForPreTraining, ViTMAEModel
 
 import mae
+import vitmae
 from tests.helpers import photo
 from vit import UserError
 from vit.vision.model import position_table
@@ -92,3 +95,21 @@ def test_wrapper_prefixes_load_and_a_missing_tensor_does_not(tmp_path):
     save_file({k: v for k, v in tensors.items() if "decoder_norm.bias" not in k}, path)
     with pytest.raises(UserError, match=r"lacks tensors: decoder\.norm\.bias"):
         mae.load(tmp_path)
+
+
+def test_an_official_file_that_does_not_state_its_target_shows_it(tmp_path):
+    content = torch.load(vitmae.export("facebook/vit-mae-base", "mae", tmp_path / "ours.pth"))
+    tensors, path = content["model"], tmp_path / "official.pth"
+    assert {"mask_token", "decoder_embed.weight", "decoder_blocks.7.attn.qkv.bias"} <= set(tensors)
+    torch.save({"model": tensors}, path)
+    assert mae.load(path).config.target == "raw"
+
+    # Trained on normalised pixels, a decoder's outputs for a patch would sum to nothing.
+    for name in ("decoder_pred.weight", "decoder_pred.bias"):
+        tensors[name] -= tensors[name].mean(dim=0)
+    torch.save({"model": tensors}, path)
+    assert mae.load(path).config.target == "normalised"
+
+    torch.save({"model": tensors, "args": Namespace(norm_pix_loss=False, mask_ratio=0.6)}, path)
+    stated = mae.load(path).config
+    assert (stated.target, stated.mask_ratio, stated.decoder.depth) == ("raw", 0.6, 8)

@@ -27,6 +27,9 @@ class Logs:
             ]
             with written_aside(path) as draft:
                 draft.write_text("".join(map(_line, kept)))
+        for picture in folder.pictures.glob(f"*-{8 * '[0-9]'}.png"):
+            if int(picture.stem[-8:]) > evaluated:
+                picture.unlink()
         self.mirrors = []
         if config.log.wandb:
             project, settings = config.log.wandb_project, asdict(config)

@@ -105,7 +105,8 @@ class Run:
             self.eval_every = self.steps
 
     def complete(self) -> None:
-        if self.step == self.evaluated == self.steps and self.folder.model.exists():
+        published = self.world.on_leader(self.folder.model.exists)
+        if published and self.step == self.evaluated == self.steps:
             say(f"The run in {self.folder.path} is already complete.")
             return
         self._announce()
@@ -204,8 +205,7 @@ class Run:
     def _require_stable(self) -> None:
         skips = int(self.stepper.skip_streak)
         require(
-            skips < (self.step if self.step == self.steps else math.inf)
-            and skips < MAX_SKIPS_IN_A_ROW,
+            skips < min(MAX_SKIPS_IN_A_ROW, self.steps),
             f"The loss or gradient was not finite in the {skips} steps up to step {self.step}. "
             "Earlier checkpoints are kept. Try a lower learning rate, or bf16 in place of fp16.",
         )
