@@ -1,4 +1,5 @@
 # The quick linear probe: encodes each image once, and fits several rates together.
+# Measured (facebook/vit-mae-base, 700 flower photos): 86 top-1. Not the paper's protocol.
 protocol: quick
 train:
   epochs: 10

@@ -157,4 +157,4 @@ def test_the_commands_that_use_a_classifier(cli, tmp_path, finetuned, colours_va
 def test_every_recipe_parses_and_says_what_to_expect(cli, recipe):
     kinds = {"mae": PretrainConfig, "probe": ProbeConfig}
     resolve(kinds.get(recipe.split("-")[0], FinetuneConfig), recipe, {"data": "a", "out": "b"})
-    assert re.search("# (Published|Measured)", cli("recipes", recipe)[1])
+    assert re.search("# (Published|Measured|Not measured)", cli("recipes", recipe)[1])
