@@ -58,8 +58,8 @@ class Evaluator:
         for batch in self.batches(dataset, "Evaluating", unreadable):
             with torch.no_grad(), autocast(self.world.device, self.precision):
                 parts.append(measure(batch))
-        by_rank = self.world.gather(_combined(parts))
-        return _combined([part for part in by_rank if part]), len(unreadable)
+        by_rank = self.world.gather(combined(parts))
+        return combined([part for part in by_rank if part]), len(unreadable)
 
     def batches(
         self, dataset: Dataset, doing: str, unreadable: dict[str, str] | None = None
@@ -102,7 +102,8 @@ def evaluating(module: torch.nn.Module) -> Iterator[None]:
         module.train(was_training)
 
 
-def _combined(parts: list[Tensors]) -> Tensors:
+def combined(parts: list[Tensors]) -> Tensors:
+    """Scalars added up and rows joined, on the CPU."""
     columns = {name: [part[name] for part in parts] for name in (parts[0] if parts else ())}
     return {
         name: (torch.cat(column) if column[0].ndim else torch.stack(column).double().sum()).cpu()

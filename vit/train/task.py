@@ -95,9 +95,13 @@ class Task(nn.Module, ABC):
         """The reported figures, from the totals of a whole dataset."""
         return {"loss": float(totals["loss"] / totals["count"]), "count": int(totals["count"])}
 
+    def totals(self, evaluator: "Evaluator", dataset: Any) -> tuple[Tensors, int]:
+        """The totals of a whole dataset, and the number of its unreadable files."""
+        return evaluator.totals(self.measure, dataset)
+
     def score(self, evaluator: "Evaluator", dataset: Any) -> dict[str, Any]:
         """The figures for a dataset, and the number of `unreadable` files if there were any."""
-        totals, unreadable = evaluator.totals(self.measure, dataset)
+        totals, unreadable = self.totals(evaluator, dataset)
         return self.summarise(totals, dataset) | ({"unreadable": unreadable} if unreadable else {})
 
     def assess(self, evaluator: "Evaluator") -> dict[str, Any]:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ..console import say
 from ..errors import require
-from ..train.evaluate import Evaluator, evaluating
+from ..train.evaluate import Evaluator, combined, evaluating
 from ..train.loop import Result, train
 from ..train.plan import Draw
 from ..train.randomness import permutation
@@ -128,14 +128,10 @@ class QuickProbe(Classification):
             return figures
         return figures | super().assess(evaluator) | {"val_knn_top1": self._knn(self.val, device)}
 
-    def score(self, evaluator: Evaluator, dataset: Any) -> dict[str, Any]:
-        parts = [
-            judge(self.model.head(chunk["features"].float()), chunk)
-            for chunk in dataset.chunks(evaluator.world.device)
-        ]
-        judged = {name: torch.cat([part[name] for part in parts]).cpu() for name in parts[0]}
-        unreadable = len(dataset) - len(judged["label"])
-        return self.summarise(judged, dataset) | ({"unreadable": unreadable} if unreadable else {})
+    def totals(self, evaluator: Evaluator, dataset: Any) -> tuple[Tensors, int]:
+        chunks = dataset.chunks(evaluator.world.device)
+        judged = combined([judge(self.model.head(c["features"].float()), c) for c in chunks])
+        return judged, len(dataset) - len(judged["label"])
 
     def _select(self, device: torch.device) -> tuple[int, float]:
         """The best rate's place in the sweep, and its top-1 on the images that it left out."""
