@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import vitmae
-from tests.helpers import tiny, write_colours, write_photos
+from tests.helpers import number_pairs, tiny, tiny_text, write_colours, write_pairs, write_photos
 
 
 def pytest_runtest_setup(item):
@@ -48,4 +48,29 @@ def finetuned(tmp_path_factory, pretrained, colours, colours_val):
     vitmae.finetune(
         "finetune-base", init=pretrained, data=colours, val=colours_val, out=out, **settings
     )
+    return out
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VITMAE_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def numbers(tmp_path_factory):
+    """A folder with the prefixes `train` and `val`."""
+    folder = tmp_path_factory.mktemp("numbers")
+    write_pairs(folder / "train", number_pairs(600))
+    write_pairs(folder / "val", number_pairs(21, seed=1))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def translator(tmp_path_factory, numbers):
+    """The folder of a finished run that has learned its task. Tests must not change it."""
+    out = tmp_path_factory.mktemp("translator")
+    settings = tiny_text(train__steps=200, train__eval_every=100, optim__lr=0.02)
+    vitmae.train_translator(data=numbers / "train", val=numbers / "val", out=out, **settings)
     return out

@@ -108,3 +108,36 @@ def wait_until(condition, seconds=90):
     while not condition():
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.01)
+
+
+NUMBERS = {
+    "one": "eins",
+    "two": "zwei",
+    "three": "drei",
+    "four": "vier",
+    "five": "fünf",
+    "six": "sechs",
+}
+TINY_TEXT = {
+    "source": "en",
+    "target": "de",
+    "model": {"width": 32, "depth": 1, "heads": 2, "dropout": 0.05, "vocabulary": 330},
+    "train": {"steps": 8, "batch_size": 256, "log_every": 1, "precision": "fp32", "device": "cpu"},
+}
+
+
+def tiny_text(**changes):
+    return flatten(TINY_TEXT) | {name.replace("__", "."): value for name, value in changes.items()}
+
+
+def number_pairs(count, seed=0):
+    """A language pair that a tiny model learns in seconds."""
+    random = np.random.default_rng(seed)
+    words = [random.permutation(list(NUMBERS))[: random.integers(1, 5)] for _ in range(count)]
+    return [(" ".join(w) + ".", " ".join(map(NUMBERS.get, w)) + "!") for w in words]
+
+
+def write_pairs(prefix, pairs, languages=("en", "de")):
+    for language, lines in zip(languages, zip(*pairs, strict=True), strict=True):
+        Path(f"{prefix}.{language}").write_bytes("".join(f"{line}\n" for line in lines).encode())
+    return prefix

@@ -14,6 +14,7 @@ SHARED = {"vit.console", "vit.errors", "vit.files", "vit.lazy"}
 MAY_IMPORT = {
     "vit.core": set(),
     "vit.train": set(),
+    "vit.text": {"vit.core", "vit.train"},
     "vit.vision": {"vit.core", "vit.train"},
     "mae": {"vit.core", "vit.train", "vit.vision"},
 }

@@ -11,18 +11,21 @@ from typing import Any
 from mae.config import PretrainConfig
 from vit.console import say
 from vit.errors import Stopped, UserError, require
+from vit.text.config import TranslationConfig
 from vit.train.config import RunConfig
 from vit.vision.task_config import FinetuneConfig, ProbeConfig
 
 from .demo_run import demo
+from .evaluating import evaluate
 from .flags import call_parser, parse_flags, suggest, training_flags, with_json_flag
-from .inference import classify, embed, evaluate
+from .inference import classify, embed
 from .measuring import bench
 from .models import export
-from .output import show_figures, show_labels, table
+from .output import show_figures, show_labels, show_translations, table
 from .settings import list_recipes, recipe_path
-from .showing import reconstruct, report, visualize
-from .training import finetune, pretrain, probe
+from .showing import align, reconstruct, report, visualize
+from .training import finetune, pretrain, probe, train_translator
+from .translating import translate_file
 
 Command = Callable[[str, Sequence[str]], None]
 
@@ -66,9 +69,9 @@ def _reports(call: Callable[..., Any], show: Callable[[Any, bool], None]) -> Com
     return _described(run, call)
 
 
-def _writes(call: Callable[..., Any]) -> Command:
+def _writes(call: Callable[..., Any], positional: str | None = None) -> Command:
     def run(prog: str, flags: Sequence[str]) -> None:
-        arguments = vars(parse_flags(call_parser(prog, call, required=["out"]), flags))
+        arguments = vars(parse_flags(call_parser(prog, call, ["out"], positional), flags))
         call(**arguments)
         print(arguments["out"])
 
@@ -85,11 +88,14 @@ COMMANDS: dict[str, Command] = {
     "pretrain": _trains(pretrain, PretrainConfig),
     "probe": _trains(probe, ProbeConfig),
     "finetune": _trains(finetune, FinetuneConfig),
+    "train-translator": _trains(train_translator, TranslationConfig),
     "evaluate": _reports(evaluate, show_figures),
     "classify": _reports(classify, show_labels),
+    "translate": _reports(translate_file, show_translations),
     "embed": _writes(embed),
     "reconstruct": _writes(reconstruct),
     "visualize": _writes(visualize),
+    "align": _writes(align, positional="text"),
     "report": _prints(report, positional="runs"),
     "export": _writes(export),
     "recipes": _prints(recipes, positional="name"),

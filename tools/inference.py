@@ -5,75 +5,15 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vit.errors import UserError, require
+from vit.errors import require
 from vit.files import written_aside
 from vit.train.config import Device, Precision
 from vit.vision.config import Pool
 
-from .models import load
-
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from vit.train.distributed import World
     from vit.train.evaluate import Evaluator
-
-
-def evaluate(
-    model: str | Path,
-    data: str | Path,
-    precision: Precision = "fp32",
-    device: Device = "auto",
-    batch_size: int | None = None,
-    workers: int | None = None,
-    devices: int = 1,
-) -> dict[str, Any]:
-    """Score a model on held-out data: an MAE by its loss, a classifier by its accuracy.
-
-    Args:
-        model: A run folder, model folder, checkpoint or Hub name.
-        data: A folder of images; for a classifier, in class folders.
-        precision: auto is faster where the hardware has bf16, and differs in the last digits.
-        device: auto takes a GPU if there is one.
-        batch_size: Images on a device at once.
-        workers: Loader processes for each device. By default, a share of the cores.
-        devices: Number of processes, one a device.
-    """
-    require(devices > 0, "devices must be above 0.")
-    from vit.train.launch import launch
-
-    job = partial(_evaluate_rank, model, data, precision, batch_size, workers)
-    return launch(job, devices, device)
-
-
-def _evaluate_rank(
-    model: str | Path,
-    data: str | Path,
-    precision: Precision,
-    batch_size: int | None,
-    workers: int | None,
-    world: "World",
-) -> dict[str, Any]:
-    from mae.model import MAE
-    from mae.task import MaskedImages, Pretraining
-    from vit.train.evaluate import Evaluator
-    from vit.train.task import Task
-    from vit.vision.classes import read_labels
-    from vit.vision.classification import Classification, LabelledImages
-    from vit.vision.classifier import Classifier
-    from vit.vision.sources import find_images
-
-    evaluator = Evaluator.on(world, precision, batch_size, workers)
-    files, loaded = find_images(data), load(model)
-    task: Task
-    if isinstance(loaded, MAE):
-        task = Pretraining(loaded, MaskedImages(files, loaded.config.encoder))
-    elif isinstance(loaded, Classifier):
-        labels = read_labels(files, loaded.config.classes)
-        task = Classification(loaded, LabelledImages(files, labels, loaded.config.encoder))
-    else:
-        raise UserError(f"{model} has no decoder and no head. `vitmae probe` judges an encoder.")
-    return task.to(world.device).score(evaluator, task.data)
 
 
 def classify(

@@ -4,6 +4,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from vit.errors import require
+from vit.files import written_aside
+from vit.text.config import KIND as TRANSLATOR
+from vit.train.config import Device, Precision
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -12,16 +15,24 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from mae.model import MAE
+    from vit.text.translator import Translator
     from vit.vision.classifier import Classifier
     from vit.vision.model import ViT
 
 
-def load(model: str | Path) -> "MAE | Classifier | ViT":
+def load(model: str | Path) -> "MAE | Classifier | ViT | Translator":
     """The whole model in a run folder, model folder, file or Hub repository, on the CPU."""
-    from mae.convert import from_stored
-    from vit.vision.convert.loading import classifier_from, encoder_from, read_vit
+    from vit.train.store import read_model
 
-    stored = read_vit(model)
+    stored = read_model(model)
+    if stored.config.get("kind") == TRANSLATOR:
+        from vit.text.translator import Translator
+
+        return Translator.from_stored(stored)
+    from mae.convert import from_stored
+    from vit.vision.convert.loading import as_vit, classifier_from, encoder_from
+
+    stored = as_vit(stored)
     if stored.config["kind"] == "mae":
         return from_stored(stored)
     return (
@@ -37,6 +48,21 @@ def load_encoder(model: str | Path, **options: Any) -> "ViT":
     return encoder_from(read_vit(model), ViTOptions(**options))
 
 
+def load_translator(
+    model: str | Path, precision: Precision = "fp32", device: Device = "auto"
+) -> "Translator":
+    """A translator on its device, to use many times."""
+    from vit.text.translator import Translator
+    from vit.train.hardware import keep_freed_memory, pick_device
+    from vit.train.store import read_model
+
+    translator = Translator.from_stored(read_model(model))
+    translator.model.to(pick_device(device))
+    translator.precision = precision
+    keep_freed_memory()
+    return translator
+
+
 def prepare(model: "nn.Module", images: "Sequence[str | Path | Image]") -> "Tensor":
     """Files or Pillow images as a uint8 batch, resized and cropped as `model` expects."""
     from vit.vision import views
@@ -45,29 +71,60 @@ def prepare(model: "nn.Module", images: "Sequence[str | Path | Image]") -> "Tens
     return views.prepare(images, encoder_of(model).config)
 
 
-def export(model: str | Path, to: Literal["timm", "hf", "mae", "onnx"], out: str | Path) -> Path:
+def export(
+    model: str | Path,
+    to: Literal["timm", "hf", "mae", "onnx", "ctranslate2"],
+    out: str | Path,
+    precision: Literal["fp32", "int8"] = "fp32",
+) -> Path:
     """Write a model in another library's format.
 
     Args:
         model: A run folder, model folder, checkpoint or Hub name.
-        to: timm and hf (transformers) write a folder; mae (the official layout) and onnx a file.
+        to: mae (the official layout) and onnx write a file, and the others a folder. hf is
+            transformers; ctranslate2 is for translators.
         out: Where to write it. It must not exist yet.
+        precision: Of the weights. int8 is for ctranslate2.
     """
     target = Path(out).expanduser()
     is_free = not target.exists() or (target.is_dir() and not any(target.iterdir()))
     require(is_free, f"{out} exists already. Remove it, or choose another --out.")
-    require(to in ("timm", "hf") or not target.is_dir(), f"--to {to} writes a file, not a folder.")
+    require(
+        to not in ("mae", "onnx") or not target.is_dir(), f"--to {to} writes a file, not a folder."
+    )
+    precisions = ("fp32", "int8") if to == "ctranslate2" else ("fp32",)
+    require(precision in precisions, f"--to {to} takes --precision {' or '.join(precisions)}.")
+    with written_aside(target) as draft:
+        if to == "ctranslate2":
+            _export_translator(model, draft, precision == "int8")
+        else:
+            _export_vit(model, to, draft)
+    return target
+
+
+def _export_translator(model: str | Path, out: Path, int8: bool) -> None:
+    from vit.text import ctranslate2_format
+    from vit.text.translator import Translator
+    from vit.train.store import TOKENIZER, read_model
+
+    translator = Translator.from_stored(read_model(model))
+    tokenizer = translator.tokenizer
+    ctranslate2_format.write(translator.model, tokenizer.pieces(range(len(tokenizer))), out, int8)
+    (out / TOKENIZER).write_bytes(tokenizer.content)
+
+
+def _export_vit(model: str | Path, to: str, out: Path) -> None:
+    from torch import nn
+
     from mae.convert import write_official
     from mae.model import MAE
-    from vit.files import written_aside
     from vit.vision.convert import hf, official, onnx_format, timm_format
 
     formats = {"timm": timm_format, "hf": hf, "mae": official, "onnx": onnx_format}
-    require(to in formats, f"--to must be one of {', '.join(formats)}.")
+    require(to in formats, f"--to must be one of {', '.join(formats)} or ctranslate2.")
     loaded = load(model)
-    with written_aside(target) as draft:
-        if isinstance(loaded, MAE) and to == "mae":
-            write_official(loaded, draft)
-        else:
-            formats[to].write(loaded.encoder if isinstance(loaded, MAE) else loaded, draft)
-    return target
+    require(isinstance(loaded, nn.Module), f"{model} is a translator: use --to ctranslate2.")
+    if isinstance(loaded, MAE) and to == "mae":
+        write_official(loaded, out)
+    else:
+        formats[to].write(loaded.encoder if isinstance(loaded, MAE) else loaded, out)

@@ -2,10 +2,14 @@
 
 import json
 import os
+import re
+import sys
 from collections.abc import Iterable
 from typing import Any
 
 from vit.console import printable
+
+UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029]")
 
 
 def table(rows: dict[str, Any], indent: str = "") -> str:
@@ -29,3 +33,15 @@ def show_labels(results: Iterable[dict[str, Any]], as_json: bool) -> None:
     for result in results:
         line = printable(f"{result['score']:6.1%}  {result['label']}  {result['path']}")
         print(json.dumps(result) if as_json else line, flush=True)
+
+
+def show_translations(results: Iterable[dict[str, Any]], as_json: bool) -> None:
+    for result in results:
+        line = result["translation"]
+        if as_json or "top" in result:
+            # The source can hold a character that some readers take for a line's end.
+            line = UNSAFE_IN_JSON.sub(
+                lambda match: json.dumps(match[0])[1:-1], json.dumps(result, ensure_ascii=False)
+            )
+        sys.stdout.buffer.write(f"{line}\n".encode())  # UTF-8, whatever the locale
+        sys.stdout.buffer.flush()

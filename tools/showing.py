@@ -9,7 +9,7 @@ from vit.errors import require
 from vit.files import written_aside
 from vit.train.config import Device
 
-from .models import load_encoder
+from .models import load_encoder, load_translator
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -89,6 +89,24 @@ def visualize(
     return _saved(insight_grid(encoder.to(pick_device(device)), images, layer), out)
 
 
+def align(
+    model: str | Path, text: str, out: str | Path | None = None, layer: int | None = None
+) -> "Image":
+    """Translate a sentence, and draw the cross-attention as a heat map.
+
+    Args:
+        model: A run folder, model folder, checkpoint or Hub name.
+        text: The sentence.
+        out: The picture to write.
+        layer: The decoder block to look at, counted from 0. By default, the mean of all.
+    """
+    require(text, "Give the sentence to translate.")
+    _require_picture(out)
+    from vit.text.alignment import alignment_picture
+
+    return _saved(alignment_picture(load_translator(model, device="cpu"), text, layer), out)
+
+
 def report(runs: Sequence[str | Path], out: str | Path | None = None) -> Path:
     """Write an HTML page about a run, or one that compares several.
 
@@ -108,10 +126,16 @@ def report(runs: Sequence[str | Path], out: str | Path | None = None) -> Path:
 
 def _check(data: str | Path, out: str | Path | None, count: int, seed: int) -> None:
     require(count > 0 and 0 <= seed < 2**63, "count starts at 1, and seed at 0.")
-    if out is not None:
-        endings = ", ".join(PICTURE_SUFFIXES)
-        require(str(out).lower().endswith(PICTURE_SUFFIXES), f"--out must end in one of {endings}.")
-        require(Path(out).resolve() != Path(data).resolve(), "--out would overwrite the image.")
+    _require_picture(out)
+    is_input = out is not None and Path(out).resolve() == Path(data).resolve()
+    require(not is_input, "--out would overwrite the image.")
+
+
+def _require_picture(out: str | Path | None) -> None:
+    require(
+        out is None or str(out).lower().endswith(PICTURE_SUFFIXES),
+        f"--out must end in one of {', '.join(PICTURE_SUFFIXES)}.",
+    )
 
 
 def _saved(picture: "Image", out: str | Path | None) -> "Image":

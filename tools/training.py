@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mae.config import PretrainConfig
+from vit.text.config import TranslationConfig
 from vit.vision.task_config import FinetuneConfig, ProbeConfig
 
 from .settings import resolve
@@ -49,3 +50,16 @@ def probe(config: str | Path = "probe-quick", **overrides: Any) -> "Result":
     from vit.vision.probe import probe
 
     return probe(settings)
+
+
+def train_translator(config: str | Path = "translate-small", **overrides: Any) -> "Result":
+    """Train a translator on parallel text: two files with one prefix, or a TSV.
+
+    Args:
+        config: A recipe's name, or a YAML file.
+        overrides: `data`, `source`, `target`, `out` and any other settings.
+    """
+    settings = resolve(TranslationConfig, config, overrides)
+    from vit.text.task import train_translator
+
+    return train_translator(settings)

@@ -1,10 +1,14 @@
-"""Writes that a crash cannot leave half done."""
+"""Writes that a crash cannot leave half done, and a cache of them."""
 
+import fcntl
+import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from .errors import UserError
 
 
 @contextmanager
@@ -27,6 +31,25 @@ def written_aside(target: Path) -> Iterator[Path]:
         _flush(target.parent)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def cached(kind: str, key: object, make: Callable[[Path], object]) -> Path:
+    """The file or folder that `make` writes for `key`. Of several processes, one does the work."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "vitmae"
+    root = Path(os.environ.get("VITMAE_CACHE") or usual).expanduser()
+    path = root / f"{kind}-{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}"
+    if not path.exists():
+        try:
+            root.mkdir(0o700, parents=True, exist_ok=True)  # it holds the user's data
+            lock = path.with_name(f".{path.name}.lock").open("a")
+        except OSError as error:
+            raise UserError(f"{error}. Set VITMAE_CACHE to a folder for the cache.") from None
+        with lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not path.exists():
+                with written_aside(path) as draft:
+                    make(draft)
+    return path
 
 
 def _flush(path: Path) -> None:

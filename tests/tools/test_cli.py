@@ -9,6 +9,7 @@ from PIL import Image
 import vitmae
 from mae.config import PretrainConfig
 from tests.helpers import assert_same_run, flags, tiny
+from vit.text.config import TranslationConfig
 from vit.vision.task_config import FinetuneConfig, ProbeConfig
 from vitmae.cli import COMMANDS, main
 from vitmae.settings import resolve
@@ -30,6 +31,7 @@ def cli(monkeypatch, capsys):
 def test_help_and_settings_need_no_torch():
     script = f"""
 import contextlib, sys, vit, mae
+from vit.text.config import TranslationConfig
 from vit.vision.task_config import FinetuneConfig, ProbeConfig
 from vitmae.cli import dispatch
 for name in {list(COMMANDS)}:
@@ -156,5 +158,7 @@ def test_the_commands_that_use_a_classifier(cli, tmp_path, finetuned, colours_va
 @pytest.mark.parametrize("recipe", vitmae.list_recipes())
 def test_every_recipe_parses_and_says_what_to_expect(cli, recipe):
     kinds = {"mae": PretrainConfig, "probe": ProbeConfig}
-    resolve(kinds.get(recipe.split("-")[0], FinetuneConfig), recipe, {"data": "a", "out": "b"})
+    kind = (kinds | {"translate": TranslationConfig}).get(recipe.split("-")[0], FinetuneConfig)
+    languages = {"source": "en", "target": "de"} if kind is TranslationConfig else {}
+    resolve(kind, recipe, {"data": "a", "out": "b"} | languages)
     assert re.search("# (Published|Measured|Not measured)", cli("recipes", recipe)[1])

@@ -6,7 +6,7 @@ import pytest
 
 from vit.train.config import OptimConfig
 from vit.train.optim import Schedule
-from vit.train.plan import BatchPlan, accumulation_for
+from vit.train.plan import BatchPlan, TokenPlan, accumulation_for
 from vit.train.randomness import uniform
 
 
@@ -46,3 +46,21 @@ def test_the_papers_schedule_and_a_shortened_one():
     rates = [paper.rate(epoch * 312) for epoch in (20, 40, 820, 1600)]
     assert rates == pytest.approx([1.2e-3, 2.4e-3, 1.2e-3, 0], rel=1e-3)
     assert Schedule.of(config, 4096, steps=200, steps_per_epoch=312).warmup_steps == 10
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_token_batches_cover_each_epoch_once_within_their_budget(seed):
+    random = np.random.default_rng(seed)
+    lengths = random.integers(2, 30, (random.integers(200, 900), 1)) + random.integers(0, 3, (1, 2))
+    tokens = int(random.integers(20, 200))
+    plan = TokenPlan(lengths, tokens, seed)
+    draws = [plan.draw(step).samples for step in range(2 * plan.steps_per_epoch)]
+    first, second = draws[: plan.steps_per_epoch], draws[plan.steps_per_epoch :]
+    for epoch in (first, second):
+        assert sorted(np.concatenate(epoch)) == list(range(len(lengths)))
+        padded = [len(samples) * lengths[samples].max() for samples in epoch]
+        assert all(size <= tokens or len(s) == 1 for size, s in zip(padded, epoch, strict=True))
+        assert sum(padded) < 1.1 * lengths.max(axis=1).sum()
+    assert list(map(list, first)) != list(map(list, second))
+    shares = [TokenPlan(lengths, tokens, seed).share(7, rank, 3, 2) for rank in range(3)]
+    assert sorted(n for share in shares for draw in share for n in draw.samples) == sorted(draws[7])

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+from vit.train.average import Average
 from vit.train.config import OptimConfig
 from vit.train.distributed import World
 from vit.train.step import INITIAL_LOSS_SCALE, Stepper
@@ -23,7 +24,7 @@ class Regression(Task):
         return {}
 
     def blocks(self):
-        return []
+        return [self.model]
 
 
 def stepper_for(task, precision="fp32", **optim):
@@ -48,9 +49,10 @@ def test_unequal_micro_batches_equal_plain_adamw_on_one_batch(clip):
     torch.testing.assert_close(task.model.state_dict(), plain.state_dict())
 
 
+@pytest.mark.parametrize("name", ["adamw", "muon"])
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_a_non_finite_step_changes_no_weight_and_no_moment(precision):
-    stepper = stepper_for(Regression(), precision)
+def test_a_non_finite_step_changes_no_weight_and_no_moment(precision, name):
+    stepper = stepper_for(Regression(), precision, name=name)
     stepper.step([{"x": torch.randn(2, 4) / 10}], 1, 0.1)
 
     def learned():
@@ -72,3 +74,41 @@ def test_fp16_lowers_its_scale_until_the_gradient_fits():
     metrics = scaled.take_metrics()
     assert metrics["loss_scale"] == INITIAL_LOSS_SCALE / 2 ** metrics["skipped"]
     assert metrics["grad_norm"] == pytest.approx(exact.take_metrics()["grad_norm"], rel=0.01)
+
+
+def test_muon_equals_torchs_on_the_matrices_and_adamw_on_the_rest():
+    task = Regression()
+    task.model = nn.Sequential(nn.Linear(4, 9), nn.Linear(9, 4), nn.Linear(4, 9))
+
+    def loss(model, slopes):  # its gradients have full rank, which keeps rounding errors small
+        return nn.utils.parameters_to_vector(model.parameters()) @ slopes
+
+    task.forward = lambda batch: (loss(task.model, batch["x"]), 1)
+    stepper, plain = stepper_for(task, name="muon"), copy.deepcopy(task.model)
+    matrices, vectors = ([p for p in plain.parameters() if p.ndim == n] for n in (2, 1))
+    optimizers = (
+        torch.optim.Muon(matrices, 0.1, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(vectors, 0.1, (0.9, 0.95), weight_decay=0),
+    )
+    for x in torch.randn(4, 130):
+        stepper.step([{"x": x}], passes=1, rate=0.1)
+        loss(plain, x).backward()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+    # torch's works in bf16. The weights have moved by about 0.1.
+    torch.testing.assert_close(task.model.state_dict(), plain.state_dict(), atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("steps", "averaged"), [(100, [86, 93, 100]), (40, [30, 35, 40]), (4, [3, 4]), (1, [1])]
+)
+def test_the_last_checkpoints_are_averaged(steps, averaged):
+    weight = nn.Parameter(torch.zeros(()))
+    average = Average({"weight": weight}, OptimConfig(average_last=3, average_every=7))
+    for step in range(1, steps + 1):
+        weight.data.fill_(step**2)
+        average.update(step, steps)
+        with average.in_use():
+            so_far = [n**2 for n in averaged if n <= step] or [step**2]
+            assert weight.item() == pytest.approx(sum(so_far) / len(so_far))

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from .cache import KeyValues
 from .linear import Linear, linear
 
 # On a CPU, plain matrix products beat the fused kernel, except in fp32 inference. They keep a
@@ -30,22 +31,32 @@ class Attention(nn.Module):
         x: Tensor,  # [B, T, D]
         context: Tensor | None = None,  # [B, S, D]
         mask: Tensor | None = None,  # bool, broadcasts to [B, H, T, S]; True where a key is seen
+        cache: KeyValues | None = None,  # earlier tokens' keys and values, or the context's
     ) -> Tensor:  # [B, T, D]
-        q, k, v = self.project(x, context)
+        if cache is not None and cache.length and context is not None:
+            q, (k, v) = self._queries(x), cache.contents()
+        else:
+            q, k, v = self.project(x, context)
+            if cache is not None:
+                k, v = cache.append(k, v)
         return self.proj(attend(q, k, v, mask).transpose(1, 2).flatten(2))
 
     def project(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """Queries [B, H, T, E], keys [B, H, S, E] and values [B, H, S, E]."""
         if context is None:
-            parts = self.qkv(x).chunk(3, dim=-1)
-        else:
-            sizes = [x.shape[-1], 2 * x.shape[-1]]
-            q_weight, kv_weight = self.qkv.weight.split(sizes)
-            q_bias, kv_bias = self.qkv.bias.split(sizes)
-            keys_and_values = linear(context, kv_weight, kv_bias).chunk(2, dim=-1)
-            parts = (linear(x, q_weight, q_bias), *keys_and_values)
-        q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
-        return q, k, v
+            q, k, v = map(self._by_head, self.qkv(x).chunk(3, dim=-1))
+            return q, k, v
+        width = x.shape[-1]
+        keys_and_values = linear(context, self.qkv.weight[width:], self.qkv.bias[width:])
+        k, v = map(self._by_head, keys_and_values.chunk(2, dim=-1))
+        return self._queries(x), k, v
+
+    def _queries(self, x: Tensor) -> Tensor:
+        width = x.shape[-1]
+        return self._by_head(linear(x, self.qkv.weight[:width], self.qkv.bias[:width]))
+
+    def _by_head(self, x: Tensor) -> Tensor:  # [B, T, D] -> [B, H, T, E]
+        return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:  # [B, H, T, E]

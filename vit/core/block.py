@@ -1,13 +1,16 @@
 """The Transformer block, and a stack of them. Shapes: B batch, T and S tokens, D width."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .attention import Attention
+from .cache import BlockCache
 from .config import StackConfig
+from .dropout import dropout
 from .linear import Linear
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"gelu": F.gelu, "relu": F.relu}
@@ -55,15 +58,18 @@ class Block(nn.Module):
         context_mask: Tensor | None = None,  # broadcasts to [B, heads, T - first, S]
         first: int = 0,  # tokens before this one are attended to, but get no output
         pooled: bool = False,  # give only the mean of the outputs; for pre-norm blocks
+        cache: BlockCache | None = None,  # x follows the tokens in it, and the mask covers both
     ) -> Tensor:  # [B, T - first or 1, D]
+        past, of_context = cache or (None, None)
         h = self._enter(x, self.norm1)
         if first:
             x = self._join(x[:, first:], self.attn(h[:, first:], h, mask), self.norm1)
         else:
-            x = self._join(x, self.attn(h, None, mask), self.norm1)
+            x = self._join(x, self.attn(h, None, mask, past), self.norm1)
         if context is not None:
             h = self._enter(x, self.cross_norm)
-            x = self._join(x, self.cross_attn(h, context, context_mask), self.cross_norm)
+            branch = self.cross_attn(h, context, context_mask, of_context)
+            x = self._join(x, branch, self.cross_norm)
         branch = self.mlp(self._enter(x, self.norm2), pooled)
         return self._join(x.mean(dim=1, keepdim=True) if pooled else x, branch, self.norm2)
 
@@ -72,7 +78,7 @@ class Block(nn.Module):
 
     def _join(self, x: Tensor, branch: Tensor, norm: nn.Module) -> Tensor:
         if self.training and self.dropout:
-            branch = F.dropout(branch, self.dropout)
+            branch = dropout(branch, self.dropout)
         if self.training and self.survival is not None:
             kept = torch.rand(x.shape[0], 1, 1, device=x.device) < self.survival
             branch = branch * (kept / self.survival).to(branch.dtype)
@@ -94,12 +100,13 @@ class Stack(nn.ModuleList):
         context_mask: Tensor | None = None,
         first: int = 0,
         pooled: bool = False,
+        caches: Sequence[BlockCache] = (),
     ) -> Tensor:
         """Arguments as for `Block`. `first` and `pooled` save work in the last block alone."""
-        *body, last = self
-        for block in body:
-            x = block(x, mask, context, context_mask)
-        return last(x, mask, context, context_mask, first, pooled)
+        for index, (block, cache) in enumerate(zip_longest(self, caches), 1):
+            savings = (first, pooled) if index == len(self) else (0, False)
+            x = block(x, mask, context, context_mask, *savings, cache)
+        return x
 
 
 def init_linear_layers(model: nn.Module) -> None:

@@ -25,6 +25,7 @@ class StackConfig:
             self.width % self.heads == 0,
             f"A width of {self.width} cannot be split among {self.heads} heads.",
         )
+        require(0 <= self.dropout < 1, f"dropout must be in [0, 1), not {self.dropout}.")
         require(0 <= self.drop_path < 1, f"drop_path must be in [0, 1), not {self.drop_path}.")
 
     @property

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 HAS_BOTH_LIBRARIES = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:  # [..., in] -> [..., out]
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """[..., in] -> [..., out]"""
     if (
         HAS_BOTH_LIBRARIES
         and x.device.type == "cpu"

@@ -1,4 +1,4 @@
-"""An exponential moving average of the weights."""
+"""An average of the weights: a moving one, or the mean of the last few checkpoints."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,20 +6,34 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
+from .config import OptimConfig
+
 PREFIX = "average/"  # of its tensors in a checkpoint
 MEMORIES_A_RUN = 9  # at least; the starting weights then count for e^-9
+MAX_AVERAGED_SHARE = 0.25  # of a run, from the first averaged checkpoint to the last
 
 
 class Average:
-    def __init__(self, parameters: dict[str, nn.Parameter], decay: float) -> None:
-        self.decay = decay
+    def __init__(self, parameters: dict[str, nn.Parameter], config: OptimConfig) -> None:
+        self.config = config
         self.live = [parameter.detach() for parameter in parameters.values()]
         self.tensors = {PREFIX + name: p.detach().clone() for name, p in parameters.items()}
 
-    def update(self, steps: int) -> None:
-        """`steps` is the length of the run. A short one must not average in its first weights."""
-        decay = max(min(self.decay, 1 - MEMORIES_A_RUN / steps), 0)
-        torch._foreach_lerp_(list(self.tensors.values()), self.live, 1 - decay)
+    def update(self, step: int, steps: int) -> None:
+        """Call this after each of a run's `steps`, counted from 1."""
+        if share := self._share(step, steps):
+            torch._foreach_lerp_(list(self.tensors.values()), self.live, share)
+
+    def _share(self, step: int, steps: int) -> float:
+        """What this step's weights count for. A short run must not average in its first ones."""
+        if self.config.ema:
+            return 1 - max(min(self.config.ema, 1 - MEMORIES_A_RUN / steps), 0)
+        span = int(MAX_AVERAGED_SHARE * steps)
+        gaps = min((self.config.average_last or 1) - 1, span)
+        every = min(self.config.average_every, span // gaps) if gaps else 1
+        taken, since = divmod(step - (steps - gaps * every), every)
+        # Up to the first checkpoint, the average is the weights themselves.
+        return 1.0 if taken < 0 else 0.0 if since else 1 / (taken + 1)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

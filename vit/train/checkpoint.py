@@ -18,6 +18,7 @@ from .task import Tensors
 
 FORMAT_VERSION = 1
 RECORD_KEY = "vitmae.checkpoint"
+FILE_PREFIX = "file/"
 KEPT = 2  # the newest, and one to fall back on
 
 
@@ -29,6 +30,20 @@ class Damaged(UserError):
 class Checkpoint:
     record: dict[str, Any]
     tensors: Tensors
+
+    def files(self) -> dict[str, bytes]:
+        return {
+            name.removeprefix(FILE_PREFIX): tensor.numpy().tobytes()
+            for name, tensor in self.tensors.items()
+            if name.startswith(FILE_PREFIX)
+        }
+
+
+def as_tensors(files: dict[str, bytes]) -> Tensors:
+    return {
+        FILE_PREFIX + name: torch.frombuffer(bytearray(content), dtype=torch.uint8)
+        for name, content in files.items()
+    }
 
 
 def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:

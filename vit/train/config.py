@@ -19,8 +19,8 @@ class TrainConfig:
         epochs: Length of the run, in passes over the data.
         min_steps: Fewest steps in a run whose length is given in epochs.
         steps: Length of the run in optimiser steps, in place of epochs.
-        batch_size: Samples in one optimiser step, over all devices.
-        micro_batch: Most samples on a device at once. By default, what its memory holds.
+        batch_size: Images or tokens in one optimiser step, over all devices.
+        micro_batch: Most of them on a device at once. By default, what its memory holds.
         seed: Decides initial weights, sample order, crops and masks.
         device: auto takes GPUs if there are any.
         precision: auto is bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU.
@@ -66,36 +66,48 @@ class TrainConfig:
 
 @dataclass(kw_only=True)
 class OptimConfig:
-    """Optimiser and schedule: linear warm-up, then cosine decay
+    """Optimiser and schedule
 
     Args:
-        name: LARS has momentum 0.9 and trust 0.001.
+        name: LARS has momentum 0.9 and trust 0.001. Muon leaves all but the blocks to AdamW.
         base_lr: Peak learning rate for a batch of 256; it scales with the batch.
         lr: Peak learning rate as it stands, in place of base_lr.
-        min_lr: Learning rate at the end of the decay.
+        decay: What follows the linear warm-up.
+        min_lr: Learning rate at the end of a cosine decay.
         warmup_epochs: Length of the warm-up.
+        warmup_steps: Length of the warm-up, in place of warmup_epochs.
         max_warmup: Greatest share of the run that is warm-up, so that it shrinks with the run.
         betas: AdamW's two decay rates.
+        eps: AdamW's epsilon.
         weight_decay: Applies to matrices, not to biases and norms.
         clip: Greatest gradient norm. No clipping by default.
         ema: Decay of a moving average of the weights, which is then what is scored and saved.
+        average_last: Score and save the mean of this many checkpoints, the last at the run's end.
+        average_every: Steps between them; fewer if they would span over a quarter of the run.
     """
 
-    name: Literal["adamw", "lars"] = "adamw"
+    name: Literal["adamw", "lars", "muon"] = "adamw"
     base_lr: float = 1.5e-4
     lr: float | None = None
+    decay: Literal["cosine", "inverse_sqrt"] = "cosine"
     min_lr: float = 0.0
     warmup_epochs: float = 40
+    warmup_steps: int | None = None
     max_warmup: float = 0.1
     betas: tuple[float, float] = (0.9, 0.95)
+    eps: float = 1e-8
     weight_decay: float = 0.05
     clip: float | None = None
     ema: float | None = None
+    average_last: int | None = None
+    average_every: int = 1000
 
     def __post_init__(self) -> None:
-        require_positive(self, "base_lr", "lr", "clip", prefix="optim.")
-        for name in ("min_lr", "warmup_epochs", "weight_decay"):
-            require(getattr(self, name) >= 0, f"optim.{name} cannot be negative.")
+        require_positive(self, "base_lr", "lr", "eps", "clip", prefix="optim.")
+        require_positive(self, "average_last", "average_every", prefix="optim.")
+        require(not (self.ema and self.average_last), "Set optim.ema or average_last, not both.")
+        for name in ("min_lr", "warmup_epochs", "warmup_steps", "weight_decay"):
+            require((getattr(self, name) or 0) >= 0, f"optim.{name} cannot be negative.")
         require(0 <= self.max_warmup <= 1, "optim.max_warmup must be from 0 to 1.")
         require(all(0 <= beta < 1 for beta in self.betas), "optim.betas must be in [0, 1).")
         require(self.ema is None or 0 < self.ema < 1, "optim.ema must be between 0 and 1.")

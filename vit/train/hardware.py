@@ -15,7 +15,6 @@ from .task import Task
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 CPU_ACTIVATION_BYTES = 2**31  # larger micro-batches are no faster on a CPU
-MAX_MICRO_BATCH = 1024  # more gains nothing, and the loader holds dozens of them
 GPU_ACTIVATION_SHARE = 0.6  # of the free memory; the rest is for temporaries and fragmentation
 BLOCK_WORKING_SPACE = 12  # times its output: what even a frozen or recomputed block needs
 TRAINING_BYTES_PER_PARAMETER = 16  # a gradient, two Adam moments and working copies
@@ -75,7 +74,7 @@ def keep_freed_memory() -> None:
 
 
 def activation_bytes(task: Task, device: torch.device, precision: Precision) -> int:
-    """What one more sample adds to the memory of a pass."""
+    """What one more copy of the first sample adds to the memory of a pass."""
 
     def needed_for(samples: int) -> int:
         kept: dict[int, torch.UntypedStorage] = {}
@@ -99,7 +98,7 @@ def activation_bytes(task: Task, device: torch.device, precision: Precision) -> 
     return max(extra // 2, 1)
 
 
-def pick_micro_batch(task: Task, device: torch.device, bytes_per_sample: int) -> int:
+def pick_micro_batch(task: Task, device: torch.device, bytes_each: int) -> int:
     """The largest power of two whose activations fit."""
     budget: float = CPU_ACTIVATION_BYTES
     if device.type == "cuda":
@@ -107,4 +106,4 @@ def pick_micro_batch(task: Task, device: torch.device, bytes_per_sample: int) ->
         trained = sum(p.numel() for p in task.parameters() if p.requires_grad)
         free = torch.cuda.mem_get_info(device)[0] - TRAINING_BYTES_PER_PARAMETER * trained
         budget = GPU_ACTIVATION_SHARE * free
-    return min(2 ** (max(int(budget / bytes_per_sample), 2).bit_length() - 1), MAX_MICRO_BATCH)
+    return min(2 ** (max(int(budget / bytes_each), 2).bit_length() - 1), task.max_micro_batch)

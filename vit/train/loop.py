@@ -14,7 +14,7 @@ import torch
 
 from ..console import say
 from ..errors import Stopped, UserError, require
-from .checkpoint import Checkpoint, read_checkpoint, save_checkpoint
+from .checkpoint import Checkpoint, as_tensors, read_checkpoint, save_checkpoint
 from .config import RunConfig
 from .distributed import World
 from .evaluate import Abandoned, Evaluator, evaluating
@@ -22,7 +22,6 @@ from .feed import Feed
 from .launch import launch
 from .logs import Logs
 from .optim import Schedule
-from .plan import BatchPlan
 from .progress import TrainingProgress
 from .randomness import random_bits
 from .resume import identity_of, resume_point
@@ -71,7 +70,7 @@ class Run:
     def __init__(self, task: Task, config: RunConfig, folder: RunFolder, world: World) -> None:
         self.task, self.config, self.folder, self.world = task, config, folder, world
         settings = self.settings = config.train
-        self.plan = BatchPlan(len(task.data), settings.batch_size, settings.seed)
+        self.plan = task.plan(settings.batch_size, settings.seed)
         per_epoch = self.plan.steps_per_epoch
         self.steps = settings.length(per_epoch)
         self.schedule = Schedule.of(config.optim, settings.batch_size, self.steps, per_epoch)
@@ -83,7 +82,9 @@ class Run:
             folder.path,
         )
 
-        self.stepper, self.layout = set_up(task, settings, config.optim, self.steps, world)
+        self.stepper, self.layout = set_up(
+            task, self.plan, settings, config.optim, self.steps, world
+        )
         self.step = 0  # steps done
         self.evaluated = -1  # the step of the last evaluation
         self.seconds = 0.0  # spent up to the last log row, over all starts of this run
@@ -99,7 +100,7 @@ class Run:
             world, layout.precision, layout.micro_batch, layout.workers, lambda: self.signal
         )
         # Ten evaluations a run, or fewer if they would take more than about 5% of its time.
-        affordable = 7 * len(task.val or ()) / settings.batch_size
+        affordable = 7 * per_epoch * len(task.val or ()) / len(task.data)
         self.eval_every = settings.eval_every or math.ceil(max(self.steps / 10, affordable, 20))
         if task.assess_at == "end":
             self.eval_every = self.steps
@@ -140,9 +141,9 @@ class Run:
         while self.step < self.steps:
             rate = self.schedule.rate(self.step)
             self.stepper.step(self._micro_batches(feed, progress), self.layout.accumulation, rate)
-            if self.stepper.average:
-                self.stepper.average.update(self.steps)
             self.step += 1
+            if self.stepper.average:
+                self.stepper.average.update(self.step, self.steps)
             if self.step == 1 or self._is_due(self.settings.log_every):
                 self._log(feed, progress, rate)
             elif self.step == first:
@@ -182,9 +183,9 @@ class Run:
         self.signal = number
 
     def _log(self, feed: Feed, progress: TrainingProgress, rate: float) -> None:
-        metrics = self.stepper.take_metrics()
+        count, metrics = self.stepper.mean_count(), self.stepper.take_metrics()
         seconds_per_step, data_wait = self._take_timings(feed)
-        speed = self.settings.batch_size / seconds_per_step
+        speed = count / seconds_per_step
         if self.logs:
             step, epoch = {"step": self.step}, round(self.step / self.plan.steps_per_epoch, 4)
             self.logs.metrics(step | metrics | {"lr": rate, "epoch": epoch})
@@ -247,7 +248,7 @@ class Run:
             "layout": asdict(self.layout),
             "model": self.task.description(),
         }
-        checkpoint = Checkpoint(record, self.stepper.state())
+        checkpoint = Checkpoint(record, self.stepper.state() | as_tensors(self.task.files()))
         self.world.on_leader(lambda: save_checkpoint(self.folder.checkpoints, checkpoint))
         self._saved_at = time.monotonic()
 
@@ -265,13 +266,14 @@ class Run:
     def _publish(self) -> None:
         if not self.folder.model.exists():
             with self._averaged():
-                save_model(self.folder.model, self.task.description(), self.task.model.state_dict())
+                weights = self.task.model.state_dict()
+                save_model(self.folder.model, self.task.description(), weights, self.task.files())
 
     def _announce(self) -> None:
         count = sum(parameter.numel() for parameter in self.stepper.trained.values())
         say(
-            f"Training {count:,} parameters on {len(self.task.data):,} {self.task.unit}: "
-            f"{self.steps:,} steps of {self.settings.batch_size:,}\n{self.layout}"
+            f"Training {count:,} parameters on {len(self.task.data):,} samples: "
+            f"{self.steps:,} steps of {self.settings.batch_size:,} {self.task.unit}\n{self.layout}"
         )
         if self.step:
             say(f"Resuming from step {self.step}.")

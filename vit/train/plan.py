@@ -1,6 +1,7 @@
 """Which samples make up each step, and which of them go to each rank and micro-batch."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import pairwise
@@ -37,12 +38,33 @@ class Draw:
         return [self[start:end] for start, end in pairwise(cuts)]
 
 
-class BatchPlan:
+class Plan(ABC):
+    """The samples of a step are a function of the seed and the step alone."""
+
+    steps_per_epoch: float
+    same_shapes: bool  # whether all steps give tensors of the same shapes
+
+    @abstractmethod
+    def draw(self, step: int) -> Draw:
+        """The samples of a step, counted from 0."""
+
+    def size(self, sample: int) -> int:
+        """How much of a batch size it takes up."""
+        return 1
+
+    def share(self, step: int, rank: int, ranks: int, accumulation: int) -> list[Draw]:
+        """One rank's micro-batches of a step."""
+        return self.draw(step).split(ranks * accumulation)[rank::ranks]
+
+
+class BatchPlan(Plan):
     """Shuffled epochs laid end to end, and cut into steps of equal size.
 
     A step may span epochs. So no sample is dropped, no batch is short, and the batch may be larger
     than the dataset.
     """
+
+    same_shapes = True
 
     def __init__(self, length: int, batch_size: int, seed: int) -> None:
         self.length = length
@@ -51,7 +73,6 @@ class BatchPlan:
         self._shuffled = lru_cache(2)(partial(permutation, seed, "shuffle", length=length))
 
     def draw(self, step: int) -> Draw:
-        """The samples of a step, counted from 0."""
         stream = np.arange(step * self.batch_size, (step + 1) * self.batch_size)
         epochs, places = np.divmod(stream, self.length)
         samples = [
@@ -60,9 +81,48 @@ class BatchPlan:
         ]
         return Draw(np.concatenate(samples), epochs)
 
-    def share(self, step: int, rank: int, ranks: int, accumulation: int) -> list[Draw]:
-        """One rank's micro-batches of a step."""
-        return self.draw(step).split(ranks * accumulation)[rank::ranks]
+
+class TokenPlan(Plan):
+    """Each step has samples of like length: as many as fit in `tokens`, padding included.
+
+    Every epoch cuts the sorted lengths at the same places, so all have the same number of steps.
+    The samples behind equal lengths, and the order of the steps, are shuffled anew.
+    """
+
+    same_shapes = False
+
+    def __init__(self, lengths: NDArray[np.int64], tokens: int, seed: int) -> None:
+        """`lengths` is [samples, sides]."""
+        self.seed = seed
+        self.longest = lengths.max(axis=1)
+        # Among samples of one size, those with the same longer side come together.
+        lean = np.sign(lengths[:, -1] - lengths[:, 0]) * np.where(self.longest % 2, 1, -1)
+        self._keys = 3 * self.longest + lean
+        self.cuts = token_cuts(np.sort(self.longest), tokens)
+        self.steps_per_epoch = len(self.cuts) - 1
+        self._epoch = lru_cache(1)(self._arrange)
+
+    def draw(self, step: int) -> Draw:
+        epoch, place = divmod(step, len(self.cuts) - 1)
+        samples, steps = self._epoch(epoch)
+        return Draw.of(samples[self.cuts[steps[place]] : self.cuts[steps[place] + 1]], epoch)
+
+    def size(self, sample: int) -> int:
+        return int(self.longest[sample])
+
+    def _arrange(self, epoch: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        shuffled = permutation(self.seed, "shuffle", epoch, len(self._keys))
+        samples = shuffled[self._keys[shuffled].argsort(kind="stable")]
+        return samples, permutation(self.seed, "steps", epoch, len(self.cuts) - 1)
+
+
+def token_cuts(rising: NDArray[np.int64], tokens: int) -> list[int]:
+    """Where to cut sorted lengths into batches. One sample may exceed `tokens`, alone."""
+    cuts = [len(rising)]
+    # From the long end, a batch's first sample sets its width.
+    while cuts[-1]:
+        cuts.append(max(cuts[-1] - max(tokens // int(rising[cuts[-1] - 1]), 1), 0))
+    return cuts[::-1]
 
 
 def accumulation_for(batch_size: int, ranks: int, micro_batch: int) -> int:

@@ -24,11 +24,13 @@ CHARTS = {
     "Loss": ("loss", "val_loss"),
     "Held-out top-1, %": ("val_top1",),
     "Held-out top-5, %": ("val_top5",),
+    "Held-out BLEU": ("val_bleu",),
+    "Held-out chrF": ("val_chrf",),
     "Linear probe top-1, %": ("probe_top1",),
     "k-NN top-1, %": ("knn_top1",),
     "Learning rate": ("lr",),
     "Gradient norm": ("grad_norm",),
-    "Samples a second": ("samples_per_s",),
+    "Images or tokens a second": ("samples_per_s",),
     "Share of time waiting for data": ("data_wait",),
 }
 PICTURES_SHOWN = 4
@@ -53,6 +55,7 @@ class RunView:
         self.pictures = _pictures(folder.pictures)
         details = json.loads(folder.evaluation.read_bytes()) if folder.evaluation.exists() else {}
         self.mistakes = details.get("val_mistakes", [])
+        self.samples = details.get("val_samples", [])
         self.confusion = Confusion(details["val_confusion"]) if "val_confusion" in details else None
 
     def lines(self, keys: Sequence[str]) -> list[Line]:

@@ -11,7 +11,7 @@ from .run_folder import RunFolder, as_stored
 from .task import Task
 
 # These do not change what is learned, or are judged by what they lead to.
-FREE_SETTINGS = ("data", "val", "init", "out", "devices", "log", "monitor", "train")
+FREE_SETTINGS = ("data", "val", "encoding", "init", "out", "devices", "log", "monitor", "train")
 
 
 def identity_of(config: RunConfig, task: Task, steps: int) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from .hardware import (
     pick_precision,
     pick_workers,
 )
-from .plan import Draw, accumulation_for
+from .plan import Draw, Plan, accumulation_for
 from .step import Stepper
 from .task import Task
 
@@ -40,7 +40,7 @@ class Layout:
 
 
 def set_up(
-    task: Task, train: TrainConfig, optim: OptimConfig, steps: int, world: World
+    task: Task, plan: Plan, train: TrainConfig, optim: OptimConfig, steps: int, world: World
 ) -> tuple[Stepper, Layout]:
     require(
         train.batch_size >= world.size,
@@ -52,15 +52,17 @@ def set_up(
     task.to(device)
 
     # Recomputed activations still cost memory traffic, so they count towards compiling.
-    traffic = kept = activation_bytes(task, device, precision)
+    traffic = kept = activation_bytes(task, device, precision) // plan.size(0)
     if train.checkpoint_activations:
         checkpoint_blocks(task)
-        kept = 2 * activation_bytes(task, device, precision)  # with room for the gradients
+        # Twice that, for the gradients.
+        kept = 2 * activation_bytes(task, device, precision) // plan.size(0)
     micro_batch = min(world.gather(train.micro_batch or pick_micro_batch(task, device, kept)))
     accumulation = accumulation_for(train.batch_size, world.size, micro_batch)
-    compiled = should_compile(train.compile, device, traffic * share * steps)
+    # Kernels for changing shapes take a minute to compile, and are hardly faster on a CPU.
+    compiled = should_compile(train.compile, device, traffic * share * steps * plan.same_shapes)
     if compiled:
-        compile_task(task)
+        compile_task(task, plan.same_shapes)
 
     sizes = {len(piece) for piece in Draw.of(range(train.batch_size)).split(accumulation)}
     # DDP and recomputation both run host code in the midst of a pass, which a graph cannot hold.
@@ -74,6 +76,6 @@ def set_up(
         accumulation=accumulation,
         workers=pick_workers(train.workers, device, world.local_size),
         compiled=compiled,
-        cuda_graph=train.cuda_graph and recordable and device.type == "cuda",
+        cuda_graph=train.cuda_graph and recordable and plan.same_shapes and device.type == "cuda",
     )
     return Stepper(task, optim, precision, train.batch_size, world, layout.cuda_graph), layout

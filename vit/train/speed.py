@@ -20,7 +20,8 @@ class TimedStep:
 
     def __init__(self, task: Task, train: TrainConfig) -> None:
         self.device = pick_device(train.device)
-        self.stepper, self.layout = set_up(task, train, OptimConfig(), 1, World(self.device))
+        plan = task.plan(train.batch_size, train.seed)
+        self.stepper, self.layout = set_up(task, plan, train, OptimConfig(), 1, World(self.device))
         batch = task.data.load(Draw.of(range(self.layout.micro_batch))).tensors
         self.batch = {name: tensor.to(self.device) for name, tensor in batch.items()}
 

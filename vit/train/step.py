@@ -34,9 +34,9 @@ class Stepper:
         self.precision = precision
         self.batch_size = batch_size
         self.world = world
-        self.optimizer = build_optimizer(task, optim)
+        self.optimizer = build_optimizer(task, optim, precision)
         self.trained = {name: p for name, p in task.named_parameters() if p.requires_grad}
-        self.average = Average(self.trained, optim.ema) if optim.ema else None
+        self.average = Average(self.trained, optim) if optim.ema or optim.average_last else None
         self.ddp = None
         if world.size > 1:
             self.ddp = DistributedDataParallel(task, gradient_as_bucket_view=True)
@@ -97,6 +97,11 @@ class Stepper:
             self.good_streak.add_(1).mul_(good)
             grow = good & (self.good_streak % LOSS_SCALE_PATIENCE == 0)
             self.loss_scale.mul_(1 + grow.float() - skipped / 2).clamp_(min=1)
+
+    def mean_count(self) -> float:
+        """Images or target tokens a step, since the last `take_metrics`."""
+        _, count, _, steps, skipped = self.window.tolist()
+        return count / (steps - skipped) if count else self.batch_size
 
     def take_metrics(self) -> dict[str, float | None]:
         """Means since the last call, over the steps that counted. This waits for the device."""

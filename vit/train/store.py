@@ -6,7 +6,7 @@ import re
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PosixPath
 from typing import Any, TypeVar
 
@@ -33,7 +33,7 @@ M = TypeVar("M", bound=nn.Module)
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, PREPROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
-PICKLED_WEIGHTS = "pytorch_model.bin"
+PICKLED_WEIGHTS, TOKENIZER = "pytorch_model.bin", "tokenizer.model"
 
 
 @dataclass
@@ -43,6 +43,7 @@ class Stored:
     name: str
     config: dict[str, Any]
     tensors: Tensors
+    files: dict[str, bytes] = field(default_factory=dict)
 
     @property
     def is_ours(self) -> bool:
@@ -76,11 +77,15 @@ def under(prefix: str, tensors: Tensors) -> Tensors:
     return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
 
 
-def save_model(folder: Path, description: dict[str, Any], tensors: Tensors) -> None:
+def save_model(
+    folder: Path, description: dict[str, Any], tensors: Tensors, files: dict[str, bytes]
+) -> None:
     config = {"format_version": FORMAT_VERSION} | description
     with written_aside(folder) as draft:
         draft.mkdir()
         (draft / CONFIG).write_text(json.dumps(config, indent=2) + "\n")
+        for name, content in files.items():
+            (draft / name).write_bytes(content)
         weights = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
         write_tensors(draft / WEIGHTS, weights, {"format": "pt"})
 
@@ -117,7 +122,8 @@ def _read_folder(name: str, folder: Path) -> Stored:
     if (folder / PREPROCESSOR).is_file():
         config["preprocessor"] = json.loads((folder / PREPROCESSOR).read_bytes())
     tensors = load_file(weights) if weights.name == WEIGHTS else _unpickle(name, weights).tensors
-    return Stored(name, config, tensors)
+    files = {path.name: path.read_bytes() for path in folder.glob(TOKENIZER)}
+    return Stored(name, config, tensors, files)
 
 
 def _read_file(name: str, path: Path) -> Stored:
@@ -160,7 +166,7 @@ def _from_checkpoint(name: str, checkpoint: Checkpoint) -> Stored:
     require(checkpoint.record["model_ready"], f"{name} has no model until its run has ended.")
     config = {"format_version": FORMAT_VERSION} | checkpoint.record["model"]
     averaged = under(f"{average.PREFIX}model.", checkpoint.tensors)
-    return Stored(name, config, under("model.", checkpoint.tensors) | averaged)
+    return Stored(name, config, under("model.", checkpoint.tensors) | averaged, checkpoint.files())
 
 
 def _download(name: str) -> Path:
@@ -173,7 +179,7 @@ def _download(name: str) -> Path:
 
     try:
         folder = Path(hf_hub_download(name, CONFIG)).parent
-        for file in (PREPROCESSOR, WEIGHTS, PICKLED_WEIGHTS):
+        for file in (PREPROCESSOR, TOKENIZER, WEIGHTS, PICKLED_WEIGHTS):
             if file != PICKLED_WEIGHTS or not (folder / WEIGHTS).exists():
                 with suppress(EntryNotFoundError):
                     hf_hub_download(name, file, revision=folder.name)

@@ -10,7 +10,7 @@ from PIL.Image import Image
 from torch import Tensor, nn
 
 from ..errors import require
-from .plan import Draw
+from .plan import BatchPlan, Draw, Plan
 
 if TYPE_CHECKING:
     from .evaluate import Evaluator
@@ -49,7 +49,8 @@ def require_mostly_readable(unreadable: int, data: Dataset) -> None:
 class Task(nn.Module, ABC):
     """A model, its data and its loss. The loop owns everything else."""
 
-    unit = "samples"  # what the loss sums over
+    unit = "samples"  # what the loss sums over, and a batch size counts
+    max_micro_batch = 1024  # more gains nothing, and the loader holds dozens of them
     assess_at: Literal["end", "intervals", "start and intervals"] = "intervals"
 
     def __init__(self, model: nn.Module, data: Dataset, val: Dataset | None = None) -> None:
@@ -70,6 +71,13 @@ class Task(nn.Module, ABC):
     @abstractmethod
     def blocks(self) -> list[nn.Module]:
         """The repeated units, which the loop may compile or recompute in the backward pass."""
+
+    def files(self) -> dict[str, bytes]:
+        """What the model needs besides its description and weights, by file name."""
+        return {}
+
+    def plan(self, batch_size: int, seed: int) -> Plan:
+        return BatchPlan(len(self.data), batch_size, seed)
 
     def fusable(self) -> list[Callable[..., Tensor]]:
         """Bound methods outside the blocks that are also worth compiling."""

@@ -14,9 +14,14 @@ from .adapt import adapt_encoder
 
 
 def read_vit(model: str | Path) -> Stored:
+    return as_vit(read_model(model))
+
+
+def as_vit(stored: Stored) -> Stored:
     """In our layout, whoever wrote it. Its `kind` is encoder, classifier or mae."""
-    stored = read_model(model)
     if stored.is_ours:
+        kind = stored.config["kind"]
+        require("encoder" in stored.config, f"{stored.name} is a {kind}, and takes no images.")
         return stored
     theirs = stored.config
     reader = hf if "model_type" in theirs else timm_format if "architecture" in theirs else official

@@ -1,0 +1,129 @@
+"""Scores any kind of model by its own measure. Torch is imported on call."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+from vit.errors import UserError, require
+from vit.text.config import Search
+from vit.train.config import Device, Precision
+
+from .models import load
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from vit.text.translator import Translator
+    from vit.train.distributed import World
+    from vit.train.evaluate import Evaluator
+
+Tokenize = Literal["13a", "intl", "zh", "char", "none"]
+
+
+def evaluate(
+    model: str | Path,
+    data: str | Path,
+    precision: Precision = "fp32",
+    device: Device = "auto",
+    batch_size: int | None = None,
+    workers: int | None = None,
+    devices: int = 1,
+    source: str | None = None,
+    target: str | None = None,
+    encoding: str = "utf-8",
+    beam: int = 4,
+    length_penalty: float = 0.6,
+    tokenize: Tokenize | None = None,
+) -> dict[str, Any]:
+    """Score a model on held-out data: by its loss, its accuracy, or its BLEU and chrF.
+
+    Args:
+        model: A run folder, model folder, checkpoint or Hub name.
+        data: A folder of images; for a classifier, in class folders. For a translator, a TSV or
+            the prefix of two files.
+        precision: auto is faster where the hardware has bf16, and differs in the last digits.
+        device: auto takes a GPU if there is one.
+        batch_size: Images on a device at once.
+        workers: Loader processes for each device. By default, a share of the cores.
+        devices: Number of processes, one a device.
+        source: The source language's name in the data. By default, the translator's own.
+        target: The same for the target language.
+        encoding: Of text that is not UTF-8 and has no byte-order mark.
+        beam: Hypotheses that a translator follows at once. 1 is greedy.
+        length_penalty: A higher one favours longer translations.
+        tokenize: sacreBLEU's tokeniser; none for tokenised text. By default, the language's.
+    """
+    require(devices > 0, "devices must be above 0.")
+    require(tokenize in (None, *get_args(Tokenize)), f"There is no tokeniser {tokenize}.")
+    text = _TextOptions(source, target, encoding, Search(beam, length_penalty), tokenize)
+    from vit.train.launch import launch
+
+    job = partial(_evaluate_rank, model, data, text, precision, batch_size, workers)
+    return launch(job, devices, device)
+
+
+@dataclass
+class _TextOptions:
+    source: str | None
+    target: str | None
+    encoding: str
+    search: Search
+    tokenize: str | None
+
+
+def _evaluate_rank(
+    model: str | Path,
+    data: str | Path,
+    text: _TextOptions,
+    precision: Precision,
+    batch_size: int | None,
+    workers: int | None,
+    world: "World",
+) -> dict[str, Any]:
+    from torch import nn
+
+    from vit.train.evaluate import Evaluator
+
+    evaluator, loaded = Evaluator.on(world, precision, batch_size, workers), load(model)
+    if isinstance(loaded, nn.Module):
+        return _score_images(model, loaded, data, evaluator)
+    return _score_text(loaded, data, text, evaluator)
+
+
+def _score_images(
+    name: str | Path, model: "nn.Module", data: str | Path, evaluator: "Evaluator"
+) -> dict[str, Any]:
+    from mae.model import MAE
+    from mae.task import MaskedImages, Pretraining
+    from vit.train.task import Task
+    from vit.vision.classes import read_labels
+    from vit.vision.classification import Classification, LabelledImages
+    from vit.vision.classifier import Classifier
+    from vit.vision.sources import find_images
+
+    files = find_images(data)
+    task: Task
+    if isinstance(model, MAE):
+        task = Pretraining(model, MaskedImages(files, model.config.encoder))
+    elif isinstance(model, Classifier):
+        labels = read_labels(files, model.config.classes)
+        task = Classification(model, LabelledImages(files, labels, model.config.encoder))
+    else:
+        raise UserError(f"{name} has no decoder and no head. `vitmae probe` judges an encoder.")
+    return task.to(evaluator.world.device).score(evaluator, task.data)
+
+
+def _score_text(
+    translator: "Translator", data: str | Path, options: _TextOptions, evaluator: "Evaluator"
+) -> dict[str, Any]:
+    from vit.text.pairs import ParallelText
+    from vit.text.task import HeldOut, Translation
+
+    own = translator.config.source, translator.config.target
+    source, target = options.source or own[0], options.target or own[1]
+    require((target, source) != own, f"This model translates from {target} to {source} only.")
+    held_out = HeldOut(ParallelText(data, source, target, options.encoding), translator)
+    task = Translation(translator, held_out.corpus)
+    task.search, task.tokenize = options.search, options.tokenize
+    return task.to(evaluator.world.device).score(evaluator, held_out)

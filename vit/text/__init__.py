@@ -1,0 +1,1 @@
+"""The translator: its text, vocabulary, model, search and training task."""

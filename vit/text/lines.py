@@ -1,0 +1,64 @@
+"""Text files and streams, as lines. Imports no torch."""
+
+import gzip
+import unicodedata
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from io import BufferedIOBase
+from itertools import chain
+from pathlib import Path
+
+import webencodings
+
+from ..errors import UserError, require
+
+MAX_LINE = 1_000_000  # characters
+BLOCK_BYTES = 2**17
+
+
+def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
+    return chain.from_iterable(read_blocks(path, encoding))
+
+
+def read_blocks(path: Path, encoding: str = "utf-8") -> Iterator[list[str]]:
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            yield from blocks_of_lines(file, str(path), encoding)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UserError(f"{path} is a damaged gzip file: {error}") from None
+
+
+def blocks_of_lines(stream: BufferedIOBase, name: str, encoding: str) -> Iterator[list[str]]:
+    """The lines that have arrived so far, again and again. Only LF or CRLF ends a line."""
+    require(webencodings.lookup(encoding), f"There is no encoding called {encoding}.")
+    done, unfinished = 0, ""
+
+    def place(text_before: str) -> str:
+        return f"{name}, line {done + 1 + text_before.count(chr(10))}"
+
+    advice = "Name its encoding with --encoding, such as windows-1252, gb18030 or utf-16le."
+    chunks = iter(partial(stream.read1, BLOCK_BYTES), b"")
+    try:
+        for text in webencodings.iter_decode(chunks, encoding, "strict")[0]:
+            if "\0" in text:
+                raise UserError(f"{place(text[: text.index(chr(0))])} has a zero byte. {advice}")
+            *lines, unfinished = (unfinished + text).split("\n")
+            require(
+                len(lines[0] if lines else unfinished) <= MAX_LINE,
+                f"{place('')} has over {MAX_LINE:,} characters. Lines must end in LF or CRLF.",
+            )
+            if lines:
+                done += len(lines)
+                yield [line.removesuffix("\r") for line in lines]
+    except UnicodeDecodeError as error:
+        before = error.object[: error.start].decode(error.encoding, "replace")
+        raise UserError(f"{place(before)} cannot be read as {encoding}. {advice}") from None
+    if unfinished:
+        yield [unfinished]
+
+
+def tidy(sentence: str) -> str:
+    """One form for text that reads the same: composed accents, and no space around it."""
+    # Files that were joined with `cat` have byte-order marks inside.
+    return unicodedata.normalize("NFC", sentence.lstrip("\ufeff").strip())

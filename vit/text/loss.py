@@ -1,0 +1,46 @@
+"""The output layer and its cross-entropy in one. Shapes: N tokens, D width, V vocabulary.
+
+The [N, V] logits are by far the largest tensor of a pass. Autograd would make five more of that
+size, in fp32. Here there is one more, in the precision of the pass, and it is the gradient.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def token_loss(states: Tensor, weight: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
+    """The summed cross-entropy of `states @ weight.T`: [N, D], [V, D] and [N] -> []."""
+    return _TokenLoss.apply(states, weight, labels, smoothing)
+
+
+class _TokenLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, states: Tensor, weight: Tensor, labels: Tensor, smoothing: float) -> Any:
+        device = states.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+        with torch.autocast(device, enabled=False):
+            # The mean logit is linear in the weights, so smoothing needs no pass over the logits.
+            mean_weight = weight.mean(dim=0)
+            mean_logit = states.to(weight.dtype) @ mean_weight
+            states, weight = states.to(dtype), weight.to(dtype)
+            logits = states @ weight.T
+            chances = logits.softmax(dim=1)
+            # log Z = logit - log chance for any token, and the likeliest cannot underflow.
+            log_z = logits.amax(dim=1).float() - chances.amax(dim=1).float().log()
+            places = torch.arange(len(labels), device=labels.device), labels
+            right = logits[places].float()
+            chances[places] -= 1 - smoothing
+        ctx.save_for_backward(states, weight, chances, mean_weight)
+        ctx.smoothing = smoothing
+        return (log_z - (1 - smoothing) * right - smoothing * mean_logit).sum()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        states, weight, errors, mean_weight = ctx.saved_tensors
+        scale, smoothing, exact = gradients[0], ctx.smoothing, mean_weight.dtype
+        shared = states.sum(dim=0, dtype=exact) * (smoothing / len(weight))
+        for_states = (errors @ weight).to(exact).sub_(smoothing * mean_weight).mul_(scale)
+        for_weight = (errors.T @ states).to(exact).sub_(shared).mul_(scale)
+        return for_states, for_weight, None, None
