@@ -15,7 +15,7 @@ from vit.train.evaluate import BATCH_SIZES
 from vit.train.hardware import autocast, pick_device, pick_workers
 from vit.train.store import save_model
 from vit.vision.config import Size
-from vit.vision.sources import find_images
+from vit.vision.data.sources import find_images
 
 from .race import OURS, Work, publish, race
 

@@ -20,7 +20,7 @@ from jsonargparse import auto_cli
 
 from vit.train.hardware import cores
 from vit.train.run_folder import RunFolder, read_rows
-from vit.vision.sources import find_images
+from vit.vision.data.sources import find_images
 
 from . import embed, finetune_step, loader, pretrain_step
 from .photos import write_jpegs

@@ -12,9 +12,9 @@ from vit.train.hardware import keep_freed_memory
 from vit.train.plan import Draw
 from vit.vision.classes import read_labels
 from vit.vision.config import IMAGENET_MEAN, IMAGENET_STD, CropConfig, ViTConfig
+from vit.vision.data.sources import find_images
 from vit.vision.dataset import Images
 from vit.vision.finetune import AugmentedImages
-from vit.vision.sources import find_images
 from vit.vision.task_config import AugmentConfig
 
 from .race import OURS, Work, publish, race

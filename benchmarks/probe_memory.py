@@ -18,9 +18,9 @@ from vit.train.loop import train
 from vit.train.speed import peak_memory
 from vit.vision.classes import read_labels
 from vit.vision.classification import LabelledImages
+from vit.vision.data.index import ImageFiles
 from vit.vision.features import ROWS_AT_ONCE, Features
 from vit.vision.probe import QuickProbe
-from vit.vision.sources import ImageFiles
 from vit.vision.task_config import ProbeConfig
 from vitmae.settings import resolve
 
@@ -33,7 +33,7 @@ ENCODER = ViTConfig.sized("base")
 class RandomFeatures(Features):
     def __init__(self, count: int) -> None:
         names = [f"n{index * CLASSES // count:08}/{index:08}.JPEG" for index in range(count)]
-        files = ImageFiles(Path("absent"), names)
+        files = ImageFiles.of(Path("absent"), names)
         super().__init__(LabelledImages(files, read_labels(files), ENCODER), ENCODER.width)
 
     def _write_share(self, model: Any, path: Path, evaluator: Any) -> None:

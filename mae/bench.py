@@ -11,7 +11,7 @@ from vit.train.config import TrainConfig
 from vit.train.plan import Draw
 from vit.train.speed import TimedStep, matrix_ceiling, peak_memory, seconds_for
 from vit.train.task import Batch
-from vit.vision.sources import ImageFiles
+from vit.vision.data.index import ImageFiles
 
 from .config import MAEConfig
 from .model import MAE
@@ -29,7 +29,9 @@ class Noise(MaskedImages):
 
 
 def timed_step(model: MAEConfig, train: TrainConfig) -> TimedStep:
-    return TimedStep(Pretraining(MAE(model), Noise(ImageFiles(Path(), []), model.encoder)), train)
+    return TimedStep(
+        Pretraining(MAE(model), Noise(ImageFiles.of(Path(), []), model.encoder)), train
+    )
 
 
 def bench(model: MAEConfig, train: TrainConfig) -> dict[str, Any]:

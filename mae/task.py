@@ -12,9 +12,10 @@ from vit.train.loop import Result, train
 from vit.train.plan import Draw
 from vit.train.task import Task, Tensors
 from vit.vision.convert.loading import read_vit
-from vit.vision.dataset import Images, settle_bit_depth
+from vit.vision.data.sources import find_splits
+from vit.vision.dataset import Images
 from vit.vision.monitor import Monitor
-from vit.vision.sources import find_splits
+from vit.vision.statistics import fit_to_images
 
 from .config import PretrainConfig
 from .convert import KIND, adapted, from_stored
@@ -77,7 +78,7 @@ def build_task(config: PretrainConfig) -> Pretraining:
         model, origin = from_stored(stored), stored.fingerprint()
         model = adapted(model, config.model.mae(model.config))
     encoder = model.config.encoder
-    settle_bit_depth(encoder, files)
+    fit_to_images(model.encoder, config.model, files, config.out)
     data = MaskedImages(files, encoder, config.augment, config.train.seed)
     task = Pretraining(model, data, MaskedImages(held_out, encoder) if held_out else None)
     task.origin = origin

@@ -10,7 +10,7 @@ import pytest
 
 from tests.helpers import ROOT, flags, losses, tiny
 
-SHARED = {"vit.console", "vit.errors", "vit.files", "vit.lazy"}
+SHARED = {"vit.console", "vit.errors", "vit.files", "vit.lazy", "vit.lines", "vit.parallel"}
 MAY_IMPORT = {
     "vit.core": set(),
     "vit.train": set(),

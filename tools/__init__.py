@@ -3,6 +3,8 @@
 from vit.errors import Stopped as Stopped
 from vit.errors import UserError as UserError
 
+from .datasets import check as check
+from .datasets import pack as pack
 from .demo_run import demo as demo
 from .evaluating import evaluate as evaluate
 from .inference import classify as classify

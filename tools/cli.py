@@ -15,13 +15,14 @@ from vit.text.config import TranslationConfig
 from vit.train.config import RunConfig
 from vit.vision.task_config import FinetuneConfig, ProbeConfig
 
+from .datasets import check, pack
 from .demo_run import demo
 from .evaluating import evaluate
 from .flags import call_parser, parse_flags, suggest, training_flags, with_json_flag
 from .inference import classify, embed
 from .measuring import bench
 from .models import export
-from .output import show_figures, show_labels, show_translations, table
+from .output import show_figures, show_findings, show_labels, show_translations, table
 from .settings import list_recipes, recipe_path
 from .showing import align, reconstruct, report, visualize
 from .training import finetune, pretrain, probe, train_translator
@@ -98,6 +99,8 @@ COMMANDS: dict[str, Command] = {
     "align": _writes(align, positional="text"),
     "report": _prints(report, positional="runs"),
     "export": _writes(export),
+    "check": _reports(check, show_findings),
+    "pack": _writes(pack),
     "recipes": _prints(recipes, positional="name"),
     "bench": _reports(bench, show_figures),
 }

@@ -40,8 +40,7 @@ def evaluate(
 
     Args:
         model: A run folder, model folder, checkpoint or Hub name.
-        data: A folder of images; for a classifier, in class folders. For a translator, a TSV or
-            the prefix of two files.
+        data: Images, with labels for a classifier. For a translator, a TSV or a files' prefix.
         precision: auto is faster where the hardware has bf16, and differs in the last digits.
         device: auto takes a GPU if there is one.
         batch_size: Images on a device at once.
@@ -100,7 +99,7 @@ def _score_images(
     from vit.vision.classes import read_labels
     from vit.vision.classification import Classification, LabelledImages
     from vit.vision.classifier import Classifier
-    from vit.vision.sources import find_images
+    from vit.vision.data.sources import find_images
 
     files = find_images(data)
     task: Task

@@ -29,7 +29,7 @@ def classify(
 
     Args:
         model: A run folder, model folder, checkpoint or Hub name.
-        data: An image, or a folder of them.
+        data: An image, or a folder, archive, CSV or pack of them.
         top: How many labels to rank.
         precision: auto is faster where the hardware has bf16, and differs in the last digits.
         device: auto takes a GPU if there is one.
@@ -39,7 +39,7 @@ def classify(
     require(top > 0, "top must be above 0.")
     from vit.vision import predict
     from vit.vision.convert.loading import classifier_from, read_vit
-    from vit.vision.sources import find_images
+    from vit.vision.data.sources import find_images
 
     files, evaluator = find_images(data), _on_one_device(device, precision, batch_size, workers)
     classifier = classifier_from(read_vit(model)).to(evaluator.world.device)
@@ -60,7 +60,7 @@ def embed(
 
     Args:
         model: A run folder, model folder, checkpoint or Hub name.
-        data: An image, or a folder of them.
+        data: An image, or a folder, archive, CSV or pack of them.
         out: The .npz file to write.
         pool: The class token or the mean of the patches. By default a classifier's own, else cls.
         precision: auto is faster where the hardware has bf16, and differs in the last digits.
@@ -74,7 +74,7 @@ def embed(
 
     from vit.vision import predict
     from vit.vision.convert.loading import encoder_from, read_vit
-    from vit.vision.sources import find_images
+    from vit.vision.data.sources import find_images
 
     files, evaluator = find_images(data), _on_one_device(device, precision, batch_size, workers)
     stored = read_vit(model)

@@ -29,6 +29,21 @@ def show_figures(figures: dict[str, Any], as_json: bool) -> None:
     print(table({k: v for k, v in figures.items() if not isinstance(v, list | dict)}))
 
 
+def show_findings(found: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(found))
+        return
+    for name, count in found["classes"].items():
+        print(f"{count:9,}  {printable(name)}")
+    summary = {name: f"{found[name]:,}" for name in ("count", "readable", "unlabelled")}
+    summary["classes"] = f"{len(found['classes']):,}"
+    for name in ("formats", "channels"):
+        summary[name] = ", ".join(f"{kind} ({count:,})" for kind, count in found[name].items())
+    print(table(summary | {name: "{}×{}".format(*size) for name, size in found["sizes"].items()}))
+    for bad in found["bad"]:
+        print(printable(f"{bad['path']}: {bad['reason']}"))
+
+
 def show_labels(results: Iterable[dict[str, Any]], as_json: bool) -> None:
     for result in results:
         line = printable(f"{result['score']:6.1%}  {result['label']}  {result['path']}")

@@ -31,7 +31,7 @@ def reconstruct(
 
     Args:
         model: A run folder, model folder, checkpoint or Hub name.
-        data: An image, or a folder of them.
+        data: An image, or a folder, archive, CSV or pack of them.
         out: The picture to write.
         mask_ratios: One or more shares to hide. By default, the one the model trained with.
         count: Most images to draw.
@@ -44,8 +44,8 @@ def reconstruct(
     import mae
     from mae.pictures import reconstruction_grid
     from vit.train.hardware import pick_device
+    from vit.vision.data.sources import find_images
     from vit.vision.dataset import sample_images
-    from vit.vision.sources import find_images
 
     files, loaded = find_images(data), mae.load(model).to(pick_device(device))
     height, width = loaded.config.encoder.image_size
@@ -68,7 +68,7 @@ def visualize(
 
     Args:
         model: A run folder, model folder, checkpoint or Hub name.
-        data: An image, or a folder of them.
+        data: An image, or a folder, archive, CSV or pack of them.
         out: The picture to write.
         layer: The block to look at, counted from 0; -1 is the last.
         count: Most images to draw.
@@ -78,9 +78,9 @@ def visualize(
     """
     _check(data, out, count, seed)
     from vit.train.hardware import pick_device
+    from vit.vision.data.sources import find_images
     from vit.vision.dataset import sample_images
     from vit.vision.insight import insight_grid
-    from vit.vision.sources import find_images
 
     files, encoder = find_images(data), load_encoder(model, image_size=image_size)
     depth = encoder.config.depth

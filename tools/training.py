@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def pretrain(config: str | Path = "mae-base", **overrides: Any) -> "Result":
-    """Pretrain a masked autoencoder on a folder of images.
+    """Pretrain a masked autoencoder on images.
 
     Args:
         config: A recipe's name, or a YAML file.
@@ -27,7 +27,7 @@ def pretrain(config: str | Path = "mae-base", **overrides: Any) -> "Result":
 
 
 def finetune(config: str | Path = "finetune-transfer", **overrides: Any) -> "Result":
-    """Fine-tune an encoder, or train one from scratch, to classify images in class folders.
+    """Fine-tune an encoder, or train one from scratch, to classify labelled images.
 
     Args:
         config: A recipe's name, or a YAML file.

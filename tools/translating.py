@@ -48,7 +48,7 @@ def translate_file(
         precision: auto is faster where the hardware has bf16, and changes a few translations.
         device: auto takes a GPU if there is one.
     """
-    from vit.text.lines import blocks_of_lines, read_blocks
+    from vit.lines import blocks_of_lines, read_blocks
 
     search = Search(max(beam, n_best) if beam > 0 else beam, length_penalty, n_best)
     path = None if data in (None, "-") else Path(str(data)).expanduser()

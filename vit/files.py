@@ -24,35 +24,55 @@ def written_aside(target: Path) -> Iterator[Path]:
         draft = staging / target.name
         yield draft
         for path in (*draft.glob("*"), draft):
-            _flush(path)
+            flush(path)
         for companion in set(staging.iterdir()) - {draft}:  # such as a large ONNX graph's weights
             companion.replace(target.with_name(companion.name))
         draft.replace(target)
-        _flush(target.parent)
+        flush(target.parent)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
 
+def cache_folder() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "vitmae"
+    folder = Path(os.environ.get("VITMAE_CACHE") or usual).expanduser().absolute()
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)  # it holds the user's data
+    except OSError as error:
+        raise UserError(f"{error}. Set VITMAE_CACHE to a folder for the cache.") from None
+    return folder
+
+
+def cache_entry(kind: str, key: object) -> Path:
+    return cache_folder() / f"{kind}-{hashlib.sha256(ascii(key).encode()).hexdigest()[:24]}"
+
+
 def cached(kind: str, key: object, make: Callable[[Path], object]) -> Path:
     """The file or folder that `make` writes for `key`. Of several processes, one does the work."""
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "vitmae"
-    root = Path(os.environ.get("VITMAE_CACHE") or usual).expanduser()
-    path = root / f"{kind}-{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}"
+    path = cache_entry(kind, key)
     if not path.exists():
-        try:
-            root.mkdir(0o700, parents=True, exist_ok=True)  # it holds the user's data
-            lock = path.with_name(f".{path.name}.lock").open("a")
-        except OSError as error:
-            raise UserError(f"{error}. Set VITMAE_CACHE to a folder for the cache.") from None
-        with lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked(path.with_name(f".{path.name}.lock")):
             if not path.exists():
                 with written_aside(path) as draft:
                     make(draft)
     return path
 
 
-def _flush(path: Path) -> None:
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Wait for as long as another process holds it. The kernel lets go when that one dies."""
+    with path.open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        except OSError as error:
+            raise UserError(
+                f"{path} cannot be locked ({error.strerror}). Use a file system that has locks; "
+                "VITMAE_CACHE moves the cache."
+            ) from None
+        yield
+
+
+def flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

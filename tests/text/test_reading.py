@@ -6,9 +6,8 @@ import random
 import pytest
 
 from tests.helpers import write_pairs
-from vit import UserError
-from vit.text import lines
-from vit.text.lines import blocks_of_lines, read_lines
+from vit import UserError, lines
+from vit.lines import blocks_of_lines, read_lines
 from vit.text.pairs import Dropped, ParallelText
 
 PAIRS = [

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 
@@ -83,17 +84,43 @@ def test_stopped_and_killed_runs_resume_to_the_unbroken_result(tmp_path, photos,
     assert_same_run(out, tmp_path / "unbroken")
 
 
-@pytest.mark.parametrize("victim", ["group", "rank", "worker"])
+@pytest.mark.parametrize("victim", ["group", "rank"])
 def test_a_signal_or_a_death_ends_every_process(tmp_path, photos, victim):
-    settings = tiny(data=photos, out=tmp_path, devices=2, train__steps=10**6, train__workers=1)
+    settings = tiny(data=photos, out=tmp_path, devices=2, train__steps=10**4, train__workers=1)
     process = start(settings)
     wait_until(lambda: len(rows(tmp_path)) > 2)
     family = descendants(process.pid)  # a rank, its worker, the other rank, its worker
     if victim == "group":
         os.killpg(process.pid, signal.SIGINT)
     else:
-        os.kill(family[{"rank": 2, "worker": 3}[victim]], signal.SIGKILL)
+        os.kill(family[2], signal.SIGKILL)
     said = process.communicate(timeout=40)[1]
-    assert {"group": "Stopped and saved", "rank": "rank died", "worker": "worker"}[victim] in said
+    assert {"group": "Stopped and saved", "rank": "rank died"}[
+        victim
+    ] in said and "Traceback" not in said
     assert process.returncode != 0
     wait_until(lambda: not any(map(is_running, family)), 20)
+
+
+def test_two_torchrun_agents_restart_after_a_rank_is_killed(tmp_path, photos):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    settings = tiny(data=photos, train__steps=60, train__save_every=5)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--max-restarts=3"]
+    torchrun += ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{port}", "--rdzv-id=test"]
+    torchrun += ["--local-addr=127.0.0.1", "-m", "vitmae", "pretrain", *flags(settings)]
+    out, log = tmp_path / "run", tmp_path / "log"
+    with log.open("a") as file:
+        options = {"stderr": file, "env": os.environ | {"OMP_NUM_THREADS": "1"}}
+        agents = [subprocess.Popen([*torchrun, f"--out={out}"], **options) for _ in range(2)]
+    try:
+        wait_until(lambda: len(rows(out)) > 12)
+        os.kill(descendants(agents[1].pid)[0], signal.SIGKILL)
+        assert [agent.wait(150) for agent in agents] == [0, 0], log.read_text()
+    finally:
+        for agent in agents:
+            agent.terminate()
+    assert "Resuming from step" in log.read_text()
+    vitmae.pretrain(out=tmp_path / "unbroken", **settings)
+    assert losses(out) == pytest.approx(losses(tmp_path / "unbroken"), abs=1e-4)

@@ -2,11 +2,14 @@ import io
 import struct
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageOps
 
-from tests.helpers import photo
+import vitmae
+from tests.helpers import losses, photo, tiny
 from vit.vision.images import Unreadable, read_image
 
 RAMP = np.tile(np.arange(256), (4, 1))
@@ -96,3 +99,45 @@ def test_a_huge_image_is_refused_from_its_header(tmp_path, side):
     path.write_bytes(data)
     with pytest.raises(Unreadable, match="limit of 150,000,000 pixels"):
         read_image(path)
+
+
+@pytest.mark.parametrize(
+    ("bands", "first", "options"),
+    [
+        (13, False, {"planarconfig": "contig", "photometric": "minisblack", "compression": "lzw"}),
+        (13, True, {"planarconfig": "separate", "photometric": "minisblack"}),
+        (13, True, {"photometric": "minisblack", "metadata": None}),
+        (2, True, {"imagej": True, "metadata": {"axes": "CYX"}}),
+        (3, True, {"ome": True, "photometric": "minisblack", "metadata": {"axes": "CYX"}}),
+        (4, False, {"planarconfig": "contig", "photometric": "minisblack"}),
+        (3, False, {"photometric": "rgb"}),
+    ],
+)
+def test_a_tiff_gives_all_its_channels_at_its_true_depth(tmp_path, bands, first, options):
+    pixels = np.random.default_rng(0).integers(0, 256, (6, 8, bands))
+    deep = np.rint(pixels * 4095 / 255).astype(np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", deep.transpose(2, 0, 1) if first else deep, **options)
+    assert np.array_equal(read_image(tmp_path / "a.tif", channels=bands), pixels)
+
+
+def test_12_bit_colour_in_a_png_is_not_left_dark():
+    pixels = np.asarray(photo().resize((20, 30)))
+    encoded = imagecodecs.png_encode(np.rint(pixels * (4095 / 255)).astype(np.uint16))
+    assert np.array_equal(read_image(bytes(encoded)), pixels)
+
+
+def test_mean_and_std_are_measured_on_request(tmp_path):
+    (tmp_path / "data").mkdir()
+    pixels = np.random.default_rng(0).integers(0, [9, 99, 256, 1], (6, 16, 16, 4), dtype=np.uint8)
+    for number, image in enumerate(pixels):
+        tifffile.imwrite(
+            tmp_path / f"data/{number}.tif", image, photometric="minisblack", planarconfig="contig"
+        )
+    model = {"model.channels": 4, "model.crop_share": 1.0}
+    settings = tiny(data=tmp_path / "data", train__steps=2) | model
+    run = vitmae.pretrain(out=tmp_path / "a", **settings | {"model.measure_mean_std": True}).folder
+    config = vitmae.load_encoder(run).config
+    assert config.mean == pytest.approx((pixels / 255).mean((0, 1, 2)), abs=1e-4)
+    assert config.std == pytest.approx([*(pixels / 255).std((0, 1, 2))[:3], 1 / 255], abs=1e-4)
+    given = {"model.mean": config.mean, "model.std": config.std}
+    assert losses(vitmae.pretrain(out=tmp_path / "b", **settings | given).folder) == losses(run)

@@ -1,7 +1,7 @@
 import pytest
 
 from vit import UserError
-from vit.vision.sources import find_images, find_splits
+from vit.vision.data.sources import find_images, find_splits
 
 
 def touch(root, *names):

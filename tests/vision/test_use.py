@@ -10,8 +10,8 @@ import vitmae
 from tests.helpers import randomised
 from vit import ViT, ViTConfig
 from vit.vision.classes import read_labels, unnamed_classes
+from vit.vision.data.index import ImageFiles
 from vit.vision.scores import judge, summarise
-from vit.vision.sources import ImageFiles
 
 
 def test_classify_labels_each_readable_image_in_order(tmp_path, finetuned, colours_val, capsys):

@@ -11,8 +11,8 @@ from torch import Tensor
 from ..console import printable, say
 from ..core.attention import attention_weights
 from ..errors import require
+from ..lines import tidy
 from .config import Search
-from .lines import tidy
 from .model import EncoderDecoder
 from .search import beam_search
 from .tokenizer import END, START

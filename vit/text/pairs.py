@@ -6,7 +6,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from ..errors import UserError, require
-from .lines import read_lines, tidy
+from ..lines import read_lines, tidy
 from .table import read_table
 
 

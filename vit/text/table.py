@@ -7,8 +7,8 @@ from itertools import chain, islice
 from pathlib import Path
 
 from ..errors import require
+from ..lines import MAX_LINE, read_lines, tidy
 from .languages import CODES, language_of
-from .lines import MAX_LINE, read_lines, tidy
 
 ROWS_JUDGED = 1000
 # The csv module would accept, and mangle, the quotation marks of a plain corpus.

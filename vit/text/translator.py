@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import UserError, require
+from ..lines import tidy
 from ..train.config import Precision
 from ..train.hardware import autocast
 from ..train.plan import token_cuts
 from ..train.store import TOKENIZER, Stored
 from .config import KIND, Search, TranslatorConfig
 from .languages import UNSPACED, language_of
-from .lines import tidy
 from .model import EncoderDecoder
 from .pieces import in_pieces
 from .search import Hypothesis, beam_search

@@ -3,6 +3,7 @@
 import json
 import shutil
 import zlib
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from ..console import say
-from ..errors import UserError, require
+from ..errors import UserError, require, require_known_version
 from ..files import written_aside
 from .task import Tensors
 
@@ -46,6 +47,32 @@ def as_tensors(files: dict[str, bytes]) -> Tensors:
     }
 
 
+class Saver:
+    """Writes checkpoints from a thread. Training waits only while the tensors are copied."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._writing: Future[None] | None = None
+
+    def start(self, checkpoint: Checkpoint) -> None:
+        self.wait()
+        copies = {name: t.detach().to("cpu", copy=True) for name, t in checkpoint.tensors.items()}
+        thread = ThreadPoolExecutor(1)
+        self._writing = thread.submit(
+            save_checkpoint, self.folder, Checkpoint(checkpoint.record, copies)
+        )
+        thread.shutdown(wait=False)
+
+    def has_failed(self) -> bool:
+        return bool(self._writing and self._writing.done() and self._writing.exception())
+
+    def wait(self) -> None:
+        """Until the last one is on the disk. Raises the error that it met, if any."""
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+
 def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     """Write aside, flush, rename, and only then prune."""
     record = json.dumps({"format_version": FORMAT_VERSION} | checkpoint.record)
@@ -63,7 +90,9 @@ def write_tensors(path: Path, tensors: Tensors, header: dict[str, str]) -> None:
     try:
         save_file(tensors, path, header)
     except SafetensorError as error:
-        raise OSError(f"Could not write {path.name}: {error}") from None
+        raise OSError(
+            f"Could not write {path.name}: {error}. Earlier checkpoints are kept."
+        ) from None
     # safetensors makes its files private, whatever the umask.
     path.chmod(path.parent.stat().st_mode & 0o666)
 
@@ -98,14 +127,6 @@ def newest_intact(folder: Path) -> tuple[Path, Checkpoint] | None:
             say(f"WARNING: {error}")
     require(not paths, f"Every checkpoint in {folder} is damaged. To start anew, change --out.")
     return None
-
-
-def require_known_version(path: Path, version: int, newest: int) -> None:
-    require(
-        version <= newest,
-        f"{path} has format version {version}, and this release reads up to {newest}. "
-        "Upgrade vitmae to open it.",
-    )
 
 
 def _checksum(record: str, tensors: Tensors) -> str:

@@ -1,6 +1,7 @@
 """The ranks of a run, and the ways in which they agree."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,9 +18,14 @@ from ..errors import UserError, require
 T = TypeVar("T")
 
 RENDEZVOUS_VARIABLE = "VITMAE_RENDEZVOUS"
-# Ranks wait this long for one that scans data or saves. A dead one is noticed at once, because
-# its sockets close.
-PATIENCE = timedelta(hours=12)
+# A dead rank is noticed at once, because its sockets close. These are for one that hangs, or whose
+# machine vanishes.
+PATIENCE_IN_A_STEP = timedelta(minutes=30)
+PATIENCE_BETWEEN_STEPS = timedelta(hours=48)  # a rank may be packing a dataset
+
+
+class LostRank(UserError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -94,15 +100,23 @@ def joined(device: torch.device) -> Iterator[World]:
     dist.init_process_group(
         "nccl" if on_gpu else "gloo",
         os.environ.get(RENDEZVOUS_VARIABLE, "env://"),
-        PATIENCE,
+        PATIENCE_IN_A_STEP,
         size,
         rank,
         device_id=device if on_gpu else None,
     )
     console.quiet = rank != 0
     try:
-        hosts = dist.new_group(backend="gloo", timeout=PATIENCE)
+        hosts = dist.new_group(backend="gloo", timeout=PATIENCE_BETWEEN_STEPS)
         yield World(device, rank, size, local_size, hosts)
+    except RuntimeError as error:
+        # gloo raises no class of its own.
+        if not isinstance(error, dist.DistError) and "gloo" not in str(error):
+            raise
+        reason = re.sub(r"^\[.*?\] ", "", str(error)).split(". ")[0]
+        raise LostRank(
+            f"A rank died or hung ({reason}). Run the same command again to resume."
+        ) from None
     finally:
         console.quiet = False
         dist.destroy_process_group()

@@ -1,9 +1,9 @@
 """Evaluation as sums and counts, so that each sample counts once on any number of ranks."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import filterfalse
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from ..errors import require
 from .config import Precision
 from .distributed import World
 from .feed import Feed
-from .hardware import autocast, keep_freed_memory, pick_workers
+from .hardware import autocast, keep_freed_memory, memory_advice, pick_workers
 from .plan import Draw
 from .progress import counting
 from .task import Dataset, Tensors
@@ -22,7 +22,7 @@ BATCH_SIZES = {"cpu": 16, "cuda": 128}
 
 
 class Abandoned(Exception):
-    """A pass over a dataset was cut short, because the run is stopping."""
+    """A step, or a pass over a dataset, was cut short, because the run is stopping."""
 
 
 @dataclass
@@ -50,24 +50,36 @@ class Evaluator:
         workers = pick_workers(workers, world.device, world.local_size)
         return cls(world, precision, batch_size or BATCH_SIZES[world.device.type], workers)
 
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """For running a model on a batch."""
+        advice = "Lower --batch_size, or train.micro_batch in a training run."
+        with memory_advice(advice), torch.no_grad(), autocast(self.world.device, self.precision):
+            yield
+
     def totals(
         self, measure: Callable[[Tensors], Tensors], dataset: Dataset
     ) -> tuple[Tensors, int]:
         """`measure` over all batches and ranks, and the number of unreadable files."""
         parts, unreadable = [], dict[str, str]()
         for batch in self.batches(dataset, "Evaluating", unreadable):
-            with torch.no_grad(), autocast(self.world.device, self.precision):
+            with self.running():
                 parts.append(measure(batch))
         by_rank = self.world.gather(combined(parts))
         return combined([part for part in by_rank if part]), len(unreadable)
 
     def batches(
-        self, dataset: Dataset, doing: str, unreadable: dict[str, str] | None = None
+        self,
+        dataset: Dataset,
+        doing: str,
+        unreadable: dict[str, str] | None = None,
+        skip: Callable[[Draw], bool] = lambda _: False,
     ) -> Iterator[Tensors]:
         """This rank's stretch of `dataset`, in order. Files that fail are named and left out."""
         mine = Draw.of(np.array_split(np.arange(len(dataset)), self.world.size)[self.world.rank])
-        count = math.ceil(len(mine) / self.batch_size)
-        draws = (mine[i * self.batch_size : (i + 1) * self.batch_size] for i in range(count))
+        starts = range(0, len(mine), self.batch_size)
+        draws = list(filterfalse(skip, (mine[start : start + self.batch_size] for start in starts)))
+        count = len(draws)
         workers = min(self.workers, count) if count > 1 else 0
         abandoned = False
         with (

@@ -1,14 +1,15 @@
 """What `auto` means on this machine: device, precision, workers and micro-batch."""
 
 import ctypes
-import os
 import platform
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
 
-from ..errors import require
+from ..errors import UserError, require
+from ..parallel import cores
 from .config import Device, Precision
 from .plan import Draw
 from .task import Task
@@ -18,11 +19,6 @@ CPU_ACTIVATION_BYTES = 2**31  # larger micro-batches are no faster on a CPU
 GPU_ACTIVATION_SHARE = 0.6  # of the free memory; the rest is for temporaries and fragmentation
 BLOCK_WORKING_SPACE = 12  # times its output: what even a frozen or recomputed block needs
 TRAINING_BYTES_PER_PARAMETER = 16  # a gradient, two Adam moments and working copies
-
-
-def cores() -> int:
-    usable = getattr(os, "sched_getaffinity", None)  # macOS has none
-    return len(usable(0)) if usable else os.cpu_count() or 1
 
 
 def pick_device(wanted: Device = "auto") -> torch.device:
@@ -58,6 +54,19 @@ def pick_workers(wanted: int | None, device: torch.device, local_ranks: int = 1)
     share = cores() // local_ranks
     # On a CPU, a loader process takes a core from the model, whose other threads then wait.
     return min(max(share - 1, 1), 24) if device.type == "cuda" else share // 8
+
+
+@contextmanager
+def memory_advice(advice: str) -> Iterator[None]:
+    """Running out of memory in here is a message, which ends with `advice`."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # On a CPU, torch raises no class of its own.
+        is_ours = isinstance(error, MemoryError | torch.OutOfMemoryError)
+        if not is_ours and "can't allocate memory" not in str(error):
+            raise
+        raise UserError(f"The device ran out of memory. {advice}") from None
 
 
 def keep_freed_memory() -> None:

@@ -17,10 +17,11 @@ from typing import Any, TypeVar
 import torch
 
 from ..errors import Stopped, UserError
+from ..parallel import cores
 from .config import Device
-from .distributed import RENDEZVOUS_VARIABLE, World, is_rank, joined, require_gpus
-from .hardware import cores, pick_device
-from .signals import handling_stop_signals
+from .distributed import RENDEZVOUS_VARIABLE, LostRank, World, is_rank, joined, require_gpus
+from .hardware import pick_device
+from .signals import STOP_SIGNALS, handling_stop_signals
 
 T = TypeVar("T")
 
@@ -42,8 +43,12 @@ def launch(job: Callable[[World], T], devices: int | None, device: Device) -> T:
         codes = _supervise([_start(rank, ranks, mailbox) for rank in range(ranks)])
         outcomes = [pickle.loads(path.read_bytes()) for path in sorted(mailbox.glob("outcome-*"))]
     for outcome in outcomes:
-        if isinstance(outcome, BaseException):
+        # Losing touch is only the echo of another rank's trouble.
+        if isinstance(outcome, BaseException) and not isinstance(outcome, LostRank):
             raise outcome
+    for number in STOP_SIGNALS:
+        if -number in codes:  # before the loop had taken over that signal
+            raise Stopped(number, None)
     if any(codes):
         raise UserError(f"A rank died (exit codes {codes}). Run the same command again to resume.")
     return outcomes[0]

@@ -2,13 +2,16 @@
 
 import json
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from PIL.Image import Image
 
-from ..files import written_aside
+from ..console import say
+from ..files import flush, written_aside
 from .config import RunConfig
 from .mirrors import Mirror, TensorBoard, WandB
 from .report import write_report
@@ -30,6 +33,7 @@ class Logs:
         for picture in folder.pictures.glob(f"*-{8 * '[0-9]'}.png"):
             if int(picture.stem[-8:]) > evaluated:
                 picture.unlink()
+        self._unwritten = {folder.metrics: bytearray(), folder.timings: bytearray()}
         self.mirrors = []
         if config.log.wandb:
             project, settings = config.log.wandb_project, asdict(config)
@@ -45,31 +49,59 @@ class Logs:
         plain = {k: v for k, v in figures.items() if not isinstance(v, list | dict)}
         self.metrics({"step": step} | plain)
         if len(plain) < len(figures):
-            with written_aside(self.folder.evaluation) as draft:
+            with _optional("evaluation.json"), written_aside(self.folder.evaluation) as draft:
                 draft.write_text(json.dumps({"step": step} | figures))
 
     def report(self) -> None:
-        write_report([self.folder.path], self.folder.report)
+        with _optional("The report"):
+            write_report([self.folder.path], self.folder.report)
 
     def timings(self, row: Row) -> None:
         self._append(self.folder.timings, row)
 
     def picture(self, step: int, name: str, picture: Image) -> None:
-        with written_aside(self.folder.pictures / f"{name}-{step:08}.png") as draft:
+        path = self.folder.pictures / f"{name}-{step:08}.png"
+        with _optional("A picture"), written_aside(path) as draft:
             picture.save(draft)
         for mirror in self.mirrors:
             mirror.send(step, {name: picture})
+
+    def flush(self) -> None:
+        """Put every row so far on the disk, or raise an OSError."""
+        for path in self._unwritten:
+            self._write(path)
+            flush(path)
 
     def close(self) -> None:
         for mirror in self.mirrors:
             mirror.close()
 
     def _append(self, path: Path, row: Row) -> None:
-        with path.open("a") as file:
-            file.write(_line(row))
+        self._unwritten[path] += _line(row).encode()
+        with suppress(OSError):  # it is tried again with each row, and must succeed by a checkpoint
+            self._write(path)
         numbers = {k: v for k, v in row.items() if isinstance(v, int | float) and k != "step"}
         for mirror in self.mirrors:
             mirror.send(row["step"], numbers)
+
+    def _write(self, path: Path) -> None:
+        unwritten = self._unwritten[path]
+        try:
+            with path.open("ab", buffering=0) as file:
+                while unwritten:
+                    del unwritten[: file.write(unwritten)]
+        except OSError as error:
+            raise OSError(
+                f"Could not write {path}: {error}. Earlier checkpoints are kept."
+            ) from None
+
+
+@contextmanager
+def _optional(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        say(f"WARNING: {what} could not be written, and the run goes on: {error}")
 
 
 def _line(row: Row) -> str:

@@ -13,12 +13,13 @@ from typing import Any, TypeVar
 import torch
 
 from ..console import say
-from ..errors import Stopped, UserError, require
-from .checkpoint import Checkpoint, as_tensors, read_checkpoint, save_checkpoint
+from ..errors import Stopped, require
+from .checkpoint import Checkpoint, Saver, as_tensors, read_checkpoint
 from .config import RunConfig
 from .distributed import World
 from .evaluate import Abandoned, Evaluator, evaluating
 from .feed import Feed
+from .hardware import memory_advice
 from .launch import launch
 from .logs import Logs
 from .optim import Schedule
@@ -55,13 +56,8 @@ def _train_rank(build_task: Callable[[C], Task], config: C, world: World) -> Res
     task = build_task(config)
     with ExitStack() as held:
         world.on_leader(lambda: held.enter_context(folder.claimed()))
-        try:
+        with memory_advice("Lower train.micro_batch, or set train.checkpoint_activations true."):
             Run(task, config, folder, world).complete()
-        except torch.OutOfMemoryError:
-            raise UserError(
-                "The device ran out of memory. Lower train.micro_batch, or set "
-                "train.checkpoint_activations true."
-            ) from None
         rows = world.on_leader(lambda: read_rows(folder.metrics))
     return Result(folder.path, folder.model, folder.report, latest_metrics(rows))
 
@@ -95,6 +91,7 @@ class Run:
         self.signal = 0  # the stop signal that this rank has had, if any
         self.unreadable: set[str] = set()
         self.logs: Logs | None = None
+        self.saver = Saver(folder.checkpoints)
         layout = self.layout
         self.evaluator = Evaluator(
             world, layout.precision, layout.micro_batch, layout.workers, lambda: self.signal
@@ -125,6 +122,7 @@ class Run:
             if world.leads:
                 self.logs = Logs(self.folder, self.config, self.step, self.evaluated)
                 held.callback(self.logs.close)
+                held.callback(self.saver.wait)  # even after an error, and before the lock goes
             with TrainingProgress(self.step, self.steps, self.task.unit) as progress:
                 self._train(feed, progress)
             world.on_leader(self._publish)
@@ -140,7 +138,12 @@ class Run:
         first = self.step + 1
         while self.step < self.steps:
             rate = self.schedule.rate(self.step)
-            self.stepper.step(self._micro_batches(feed, progress), self.layout.accumulation, rate)
+            try:
+                self.stepper.step(
+                    self._micro_batches(feed, progress), self.layout.accumulation, rate
+                )
+            except Abandoned:
+                self._save_or_stop(feed)
             self.step += 1
             if self.stepper.average:
                 self.stepper.average.update(self.step, self.steps)
@@ -156,19 +159,29 @@ class Run:
         on_gpu = self.world.device.type == "cuda"
         (torch.cuda.manual_seed if on_gpu else torch.default_generator.manual_seed)(seed)
         for done in range(1, self.layout.accumulation + 1):
+            # A step of many passes can outlast the time that a scheduler gives us.
+            if done > 1 and self.world.greatest(self.signal)[0]:
+                raise Abandoned
             yield next(feed)
             progress.move_to(self.step + done / self.layout.accumulation)
 
     def _finish_step(self, feed: Feed) -> None:
-        """Evaluate, save and stop, as all ranks together decide."""
         if self._is_due(self.eval_every) and self.evaluated < self.step:
             with suppress(Abandoned):
                 self._evaluate()
+        self._save_or_stop(feed)
+
+    def _save_or_stop(self, feed: Feed) -> None:
+        """As all ranks together decide."""
         overdue = time.monotonic() - self._saved_at > 60 * self.settings.save_minutes
         news = not feed.unreadable.keys() <= self.unreadable
-        stop_signal, any_overdue, any_news = self.world.greatest(self.signal, overdue, news)
+        stop_signal, any_overdue, any_news, save_failed = self.world.greatest(
+            self.signal, overdue, news, self.saver.has_failed()
+        )
         if stop_signal or any_overdue or self._is_due(self.settings.save_every):
             self._save()
+        if stop_signal or save_failed or self.step == self.steps:
+            self.world.on_leader(self.saver.wait)
         if any_news:
             self._report_unreadable(feed)
         if stop_signal and self.evaluated < self.steps:
@@ -249,7 +262,13 @@ class Run:
             "model": self.task.description(),
         }
         checkpoint = Checkpoint(record, self.stepper.state() | as_tensors(self.task.files()))
-        self.world.on_leader(lambda: save_checkpoint(self.folder.checkpoints, checkpoint))
+
+        def start() -> None:
+            assert self.logs
+            self.logs.flush()  # a checkpoint must never be ahead of the log
+            self.saver.start(checkpoint)
+
+        self.world.on_leader(start)
         self._saved_at = time.monotonic()
 
     def _restore(self, checkpoint: Checkpoint) -> None:

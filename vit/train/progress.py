@@ -61,19 +61,22 @@ class TrainingProgress:
 
 
 @contextmanager
-def counting(doing: str, total: int) -> Iterator[Callable[[], None]]:
+def counting(doing: str, total: int | None) -> Iterator[Callable[[], None]]:
     """Yield a function to call after each of `total` pieces of work."""
-    columns = TextColumn(doing), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
-    bar = _bar(*columns, transient=True)
+    done_column = TaskProgressColumn(text_format_no_percentage="{task.completed:,}")
+    bar = _bar(TextColumn(doing), BarColumn(), done_column, TimeRemainingColumn(), transient=True)
     task = bar.add_task(doing, total=total)
-    last_line = time.monotonic()
+    done, last_shown = 0, time.monotonic()
+    pause = 3 * SECONDS_BETWEEN_LINES if bar.disable else 0.1
 
     def advance() -> None:
-        nonlocal last_line
-        bar.advance(task)
-        if bar.disable and time.monotonic() - last_line >= 3 * SECONDS_BETWEEN_LINES:
-            last_line = time.monotonic()
-            say(f"{doing}: {bar.tasks[0].percentage:.0f}%")
+        nonlocal done, last_shown
+        done += 1
+        if time.monotonic() - last_shown >= pause:
+            last_shown = time.monotonic()
+            bar.update(task, completed=done)
+            if bar.disable:
+                say(f"{doing}: {done / total:.0%}" if total else f"{doing}: {done:,} so far")
 
     if bar.disable:
         yield advance

@@ -22,6 +22,12 @@ def identity_of(config: RunConfig, task: Task, steps: int) -> dict[str, Any]:
     return flatten(as_stored(known | settings)) | flatten(as_stored({"model": task.description()}))
 
 
+def description_so_far(run: str | Path) -> dict[str, Any] | None:
+    """The model's, if the run has a checkpoint."""
+    newest = newest_intact(RunFolder(run).checkpoints)
+    return newest[1].record["model"] if newest else None
+
+
 def resume_point(folder: RunFolder, identity: dict[str, Any]) -> Path | None:
     """The checkpoint to go on from, if any."""
     newest = newest_intact(folder.checkpoints)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import nullcontext
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from .average import Average
@@ -37,9 +37,16 @@ class Stepper:
         self.optimizer = build_optimizer(task, optim, precision)
         self.trained = {name: p for name, p in task.named_parameters() if p.requires_grad}
         self.average = Average(self.trained, optim) if optim.ema or optim.average_last else None
+        norms = [module for module in task.modules() if isinstance(module, nn.BatchNorm1d)]
+        self.running = [statistic for norm in norms for statistic in norm.buffers()]
         self.ddp = None
         if world.size > 1:
-            self.ddp = DistributedDataParallel(task, gradient_as_bucket_view=True)
+            # DDP regroups the gradients after its first step, which for a resumed run is another
+            # step. Beyond two ranks, that changes the order of the sums. This option prevents it.
+            fixed = world.size > 2 and world.device.type == "cpu"
+            self.ddp = DistributedDataParallel(
+                task, gradient_as_bucket_view=True, find_unused_parameters=fixed
+            )
         self.replayed = Replayed(self._accumulate) if cuda_graph else None
 
         def scalar(value: float) -> Tensor:
@@ -53,15 +60,24 @@ class Stepper:
         self.window = torch.zeros(5, device=world.device)
 
     def step(self, batches: Iterable[Tensors], passes: int, rate: float) -> None:
-        """Learn from `passes` micro-batches. A step with a non-finite gradient changes nothing."""
-        for done, batch in enumerate(batches, 1):
-            with self.ddp.no_sync() if self.ddp and done < passes else nullcontext():
-                (self.replayed or self._accumulate)(batch)
-        self.world.sum_(self.totals)
-        self._update(rate)
-        self.totals.zero_()
-        # A recorded pass adds to the same gradient tensors every time.
-        self.optimizer.zero_grad(set_to_none=not self.replayed)
+        """Learn from `passes` micro-batches.
+
+        A step changes nothing if its gradient is not finite, or if `batches` raises an error.
+        """
+        before = [statistic.clone() for statistic in self.running]
+        good = None
+        try:
+            for done, batch in enumerate(batches, 1):
+                with self.ddp.no_sync() if self.ddp and done < passes else nullcontext():
+                    (self.replayed or self._accumulate)(batch)
+            self.world.sum_(self.totals)
+            good = self._update(rate)
+        finally:
+            for statistic, old in zip(self.running, before, strict=True):
+                statistic.copy_(old if good is None else statistic.where(good, old))
+            self.totals.zero_()
+            # A recorded pass adds to the same gradient tensors every time.
+            self.optimizer.zero_grad(set_to_none=not self.replayed)
 
     def _accumulate(self, batch: Tensors) -> None:
         with autocast(self.world.device, self.precision):
@@ -72,7 +88,8 @@ class Stepper:
         self.totals[0].add_(loss.detach())
         self.totals[1].add_(count)
 
-    def _update(self, rate: float) -> None:
+    def _update(self, rate: float) -> Tensor:
+        """Whether the step counted."""
         loss, count = self.totals
         gradients = [p.grad for p in self.trained.values() if p.grad is not None]
         divisor = self.loss_scale * count / self.batch_size
@@ -97,6 +114,7 @@ class Stepper:
             self.good_streak.add_(1).mul_(good)
             grow = good & (self.good_streak % LOSS_SCALE_PATIENCE == 0)
             self.loss_scale.mul_(1 + grow.float() - skipped / 2).clamp_(min=1)
+        return good
 
     def mean_count(self) -> float:
         """Images or target tokens a step, since the last `take_metrics`."""

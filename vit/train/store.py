@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from ..console import say
-from ..errors import UserError, require
+from ..errors import UserError, require, require_known_version
 from ..files import written_aside
 from . import average
 from .checkpoint import (
@@ -24,7 +24,6 @@ from .checkpoint import (
     Checkpoint,
     newest_intact,
     read_checkpoint,
-    require_known_version,
     write_tensors,
 )
 from .task import Tensors

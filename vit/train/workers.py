@@ -1,5 +1,6 @@
 """Loader processes. They take draws in turn, and hand over batches through a ring."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -8,9 +9,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from typing import Any
 
 import torch
 
+from ..console import say
 from ..errors import UserError
 from .plan import Draw
 from .ring import Ring, aligned
@@ -18,28 +22,29 @@ from .signals import children_deaf_to_stop_signals
 from .task import Batch, Dataset
 
 PREFETCH = 2  # batches a worker
+ATTEMPTS = 3  # at one batch
+SECONDS_FOR_A_BATCH = 900
+
+Order = tuple[int, Draw]  # with the number of its batch
 
 
 class Workers:
-    """An iterator over the batches of `draws`. Each batch lasts until the next is asked for."""
+    """An iterator over the batches of `draws`. Each batch lasts until the next is asked for.
+
+    A worker that dies or hangs is replaced. A draw always gives the same batch, so nothing is lost.
+    """
 
     def __init__(self, dataset: Dataset, draws: Iterable[Draw], count: int) -> None:
         draws = iter(draws)
         first = [next(draws)]
+        self.dataset, self.count = dataset, count
         self.ring = Ring(PREFETCH * count + 1, _room_for(dataset, first[0]))
-        self._draws: Iterator[tuple[int, Draw]] = enumerate(chain(first, draws))
-        self._lines: list[Connection] = []
-        self._processes = []
-        context = multiprocessing.get_context("fork")
-        with children_deaf_to_stop_signals():
-            for _ in range(count):
-                line, far_end = context.Pipe()
-                self._lines.append(line)
-                process = context.Process(target=self._serve, args=(dataset, far_end), daemon=True)
-                process.start()
-                far_end.close()
-                self._processes.append(process)
-        self._awaited: deque[int] = deque()  # the worker that has each batch still to come
+        self._orders: Iterator[Order] = enumerate(chain(first, draws))
+        self._awaited: deque[Order] = deque()
+        self._lines: dict[int, Connection] = {}
+        self._processes: dict[int, BaseProcess] = {}
+        for worker in range(count):
+            self._start(worker)
         for _ in range(PREFETCH * count):
             self._order_one()
 
@@ -50,15 +55,8 @@ class Workers:
         self._order_one()
         if not self._awaited:
             raise StopIteration
-        worker = self._awaited.popleft()
-        try:
-            reply = self._lines[worker].recv()
-        except (EOFError, ConnectionError):
-            self._processes[worker].join()
-            raise UserError(
-                f"A loader worker died, with exit code {self._processes[worker].exitcode}. "
-                f"Code -{signal.SIGKILL:d} often means that memory ran out: use fewer workers."
-            ) from None
+        reply = self._receive(self._awaited[0][0] % self.count)
+        self._awaited.popleft()
         if isinstance(reply, UserError):
             raise reply
         parcel, unreadable = reply
@@ -66,30 +64,62 @@ class Workers:
 
     def close(self) -> None:
         # They hold nothing worth waiting for, and one may be stuck in a read.
-        for process, line in zip(self._processes, self._lines, strict=True):
+        for worker, process in self._processes.items():
             process.kill()
-            line.close()
-        for process in self._processes:
+            self._lines[worker].close()
+        for process in self._processes.values():
             process.join(1)
         self.ring.unpin()
 
-    def _order_one(self) -> None:
-        if order := next(self._draws, None):
-            worker = order[0] % len(self._lines)
-            self._awaited.append(worker)
-            with suppress(ConnectionError):  # a dead worker is reported when its batch is due
-                self._lines[worker].send(order)
+    def _start(self, worker: int) -> None:
+        context = multiprocessing.get_context("fork")
+        self._lines[worker], far_end = context.Pipe()
+        self._processes[worker] = context.Process(target=self._serve, args=[far_end], daemon=True)
+        with children_deaf_to_stop_signals():
+            self._processes[worker].start()
+        far_end.close()
 
-    def _serve(self, dataset: Dataset, line: Connection) -> None:
-        for inherited in self._lines:
+    def _order_one(self) -> None:
+        if order := next(self._orders, None):
+            self._awaited.append(order)
+            self._send(order)
+
+    def _send(self, order: Order) -> None:
+        with suppress(ConnectionError):  # a dead worker is replaced when its batch is due
+            self._lines[order[0] % self.count].send(order)
+
+    def _receive(self, worker: int) -> Any:
+        for attempt in range(1, ATTEMPTS + 1):
+            with suppress(EOFError, OSError):
+                if self._lines[worker].poll(SECONDS_FOR_A_BATCH):
+                    return self._lines[worker].recv()
+            process = self._processes[worker]
+            process.kill()
+            process.join(1)
+            if attempt < ATTEMPTS:
+                say(f"A loader worker died or hung (code {process.exitcode}); starting another.")
+                self._lines[worker].close()
+                self._start(worker)
+                for order in self._awaited:
+                    if order[0] % self.count == worker:
+                        self._send(order)
+        raise UserError(
+            f"{ATTEMPTS} loader workers died or hung on one batch (exit code {process.exitcode}). "
+            f"Code -{signal.SIGKILL:d} often means that memory ran out: use fewer workers. "
+            "`vitmae check` finds bad files."
+        )
+
+    def _serve(self, line: Connection) -> None:
+        for inherited in self._lines.values():
             inherited.close()  # so that our line closes if the parent is killed
+        gc.freeze()  # a collection would write to every inherited object, and so copy its page
         torch.set_num_threads(1)
         os.nice(5)  # the process that drives the device comes first
         with suppress(EOFError, ConnectionError):
             while True:
                 number, draw = line.recv()
                 try:
-                    batch = dataset.load(draw)
+                    batch = self.dataset.load(draw)
                     line.send((self.ring.put(number, batch.tensors), batch.unreadable))
                 except UserError as error:
                     line.send(error)

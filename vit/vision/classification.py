@@ -20,12 +20,14 @@ from .classes import Labels, read_labels
 from .classifier import Classifier
 from .config import CropConfig, ViTConfig, ViTOptions
 from .convert.loading import encoder_from, read_vit
-from .dataset import Images, settle_bit_depth
+from .data.index import ImageFiles
+from .data.sources import find_splits
+from .dataset import Images
 from .drawing import to_picture
 from .images import Unreadable
 from .model import ViT
 from .scores import judge, summarise
-from .sources import ImageFiles, find_splits
+from .statistics import fit_to_images
 from .views import fixed_view
 
 THUMBNAIL_SIDE = 128
@@ -52,6 +54,7 @@ class LabelledImages(Images):
 class Classification(Task):
     unit = "images"
     model: Classifier
+    val: Any  # with `files`
 
     def forward(self, batch: Tensors) -> tuple[Tensor, Tensor | int]:
         logits = self.logits(batch)
@@ -81,7 +84,9 @@ class Classification(Task):
         view = replace(self.model.config.encoder, image_size=size, patch_size=1)
         for mistake in figures.get("val_mistakes", ()):
             with suppress(Unreadable):
-                thumbnail = fixed_view(mistake["path"], view).permute(2, 0, 1)
+                thumbnail = fixed_view(self.val.files.location(mistake["index"]), view).permute(
+                    2, 0, 1
+                )
                 mistake["picture"] = data_uri(to_picture(thumbnail))
         return figures
 
@@ -100,7 +105,7 @@ class Ingredients:
         else:
             self.stored = read_vit(config.init)
             self.encoder = encoder_from(self.stored, options, **encoder_changes)
-        settle_bit_depth(self.encoder.config, self.files)
+        fit_to_images(self.encoder, options, self.files, config.out)
         self.origin = self.stored.fingerprint() if self.stored else None
         self.val = None
         if held_out and val_labels:

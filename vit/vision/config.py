@@ -103,10 +103,11 @@ class ViTOptions:
         heads: Attention heads, for a custom size.
         patch_size: Side of a patch in pixels: 16, or 14 for huge.
         image_size: Side of the input in pixels, or [height, width]: 224.
-        channels: 3 for colour, 1 for grey, any number for .npy arrays.
+        channels: 3 for colour, 1 for grey, any number for TIFF and .npy files.
         bit_depth: Bits in use in 16-bit files. Judged from the training images if unset.
         mean: Pixel mean by channel, on a scale of 0 to 1: ImageNet's for colour, else 0.5.
         std: Pixel standard deviation by channel: ImageNet's for colour, else 0.25.
+        measure_mean_std: Compute those two from the training images.
         fit: Outside training, whether an image keeps its aspect (crop) or not (stretch): crop.
         crop_share: Share of its short side that the model then sees: 0.875.
         interpolation: Filter for that resize: bicubic.
@@ -122,6 +123,7 @@ class ViTOptions:
     bit_depth: int | None = None
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
+    measure_mean_std: bool | None = None
     fit: Literal["crop", "stretch"] | None = None
     crop_share: float | None = None
     interpolation: Interpolation | None = None
@@ -129,6 +131,10 @@ class ViTOptions:
     def encoder(self, init: ViTConfig | None = None) -> ViTConfig:
         """The encoder that these options describe, starting from the one in `init` if given."""
         chosen = without_none({f.name: getattr(self, f.name) for f in fields(ViTOptions)})
+        is_measured = chosen.pop("measure_mean_std", False)
+        require(
+            not (is_measured and (self.mean or self.std)), "Give mean and std, or measure them."
+        )
         chosen = SIZES.get(chosen.pop("size", ""), {}) | chosen
         if init is None:
             return ViTConfig.sized("base", **chosen)

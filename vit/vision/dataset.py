@@ -12,12 +12,11 @@ from ..train.plan import Draw
 from ..train.randomness import permutation, uniform
 from ..train.task import Batch, Tensors
 from .config import CropConfig, ViTConfig
-from .images import Unreadable, bit_depth_of
-from .sources import ImageFiles
+from .data.index import ImageFiles
+from .images import Unreadable
 from .views import CROP_DRAWS, fixed_view, random_view
 
 MAX_STAND_INS = 50
-DEPTH_SAMPLES = 200
 
 
 class Images:
@@ -66,15 +65,15 @@ class Images:
         Training needs full batches, so there another file stands in for one that fails.
         """
         for index in self._candidates(sample):
-            path = self.files.path(index)
+            location = self.files.location(index)
             try:
                 if self.crop:
-                    slot.copy_(random_view(path, self.model, self.crop, draws))
+                    slot.copy_(random_view(location, self.model, self.crop, draws))
                 else:
-                    slot.copy_(fixed_view(path, self.model))
+                    slot.copy_(fixed_view(location, self.model))
                 return index
             except Unreadable as error:
-                unreadable[path] = str(error)
+                unreadable[path := self.files.path(index)] = str(error)
         if self.crop:
             raise UserError(f"The training images cannot be read. {path}: {unreadable[path]}.")
         return -1
@@ -85,15 +84,6 @@ class Images:
             # Far apart, because bad files tend to lie together.
             stride = max(len(self) // MAX_STAND_INS, 1)
             yield from ((sample + n * stride) % len(self) for n in range(1, MAX_STAND_INS))
-
-
-def settle_bit_depth(model: ViTConfig, files: ImageFiles) -> None:
-    """Give a model one scale for 16-bit files. Judged file by file, dark frames would glow."""
-    if model.bit_depth is None:
-        depths = [bit_depth_of(files.path(index)) for index in files.spread(DEPTH_SAMPLES)]
-        if depth := max(filter(None, depths), default=None):
-            model.bit_depth = depth
-            say(f"Taking the 16-bit files to hold {depth}-bit values. If not, set model.bit_depth.")
 
 
 def sample_images(files: ImageFiles, model: ViTConfig, count: int, seed: int) -> Tensor:

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from ..errors import require
 from ..train.evaluate import Evaluator
-from ..train.hardware import autocast
 from ..train.plan import Draw
 from ..train.task import Batch, Tensors
 from .classification import LabelledImages
@@ -36,7 +35,7 @@ class Features:
         return self.images.fingerprint()
 
     def encode(self, model: Classifier, key: object, folder: Path, evaluator: Evaluator) -> None:
-        """Fill the file, unless an earlier start of the run did so for the same `key`."""
+        """Fill the file, as far as earlier starts of the run have not for the same `key`."""
         named = json.dumps([key, str(self.files.root.resolve()), self.fingerprint()])
         path = folder / f"{hashlib.sha256(named.encode()).hexdigest()[:16]}.features"
         draft, world = path.with_suffix(".partial"), evaluator.world
@@ -45,7 +44,7 @@ class Features:
             if path.exists():
                 return False
             folder.mkdir(exist_ok=True)
-            with draft.open("wb") as file:
+            with draft.open("ab") as file:
                 file.truncate(len(self) * self.row.itemsize)
             return True
 
@@ -58,15 +57,21 @@ class Features:
 
     def _write_share(self, model: Classifier, path: Path, evaluator: Evaluator) -> None:
         with path.open("r+b") as file:
-            for batch in evaluator.batches(self.images, "Encoding"):
-                with autocast(evaluator.world.device, evaluator.precision):
+            earlier = np.memmap(path, self.row, "r")
+
+            def is_done(draw: Draw) -> bool:
+                rows = earlier[draw.samples]
+                return np.array_equal(rows["read"], _check_numbers(rows["features"]))
+
+            for batch in evaluator.batches(self.images, "Encoding", skip=is_done):
+                with evaluator.running():
                     features = model.encoder.embed(batch["images"], model.config.pool).half().cpu()
                 require(
                     features.isfinite().all(), "The encoder gives features that are not finite."
                 )
                 index = batch["index"].cpu().numpy()
                 rows = np.zeros(index[-1] + 1 - index[0], self.row)
-                rows["read"][index - index[0]] = 1
+                rows["read"][index - index[0]] = _check_numbers(features.numpy())
                 rows["features"][index - index[0]] = features.numpy()
                 file.seek(int(index[0]) * self.row.itemsize)
                 file.write(rows.tobytes())
@@ -97,3 +102,8 @@ class Features:
             sums += torch.stack([x.sum(dim=0), x.square().sum(dim=0)])
         mean, square = sums / int((self.labels != UNREADABLE).sum())
         return mean.float(), ((square - mean.square()).clamp(min=0) + 1e-6).sqrt().float()
+
+
+def _check_numbers(features: np.ndarray) -> np.ndarray:  # fp16 [B, D] -> [B]
+    """Never 0, which marks an unread image. They show which rows a crash has left whole."""
+    return features.view(np.uint16).sum(axis=1) % 32_767 + 1

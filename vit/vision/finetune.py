@@ -18,7 +18,7 @@ from .classification import Classification, Ingredients, LabelledImages
 from .classifier import Classifier
 from .config import ClassifierConfig, ViTConfig
 from .convert.loading import classifier_from
-from .sources import ImageFiles
+from .data.index import ImageFiles
 from .task_config import AugmentConfig, FinetuneConfig
 
 

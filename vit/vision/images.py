@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -12,6 +11,8 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from . import jpeg
+from .arrays import Array, open_array
+from .data.index import Location, open_location
 from .depth import is_deep, likely_depth, to_8_bits
 
 Box = tuple[int, int, int, int]  # left, top, right, bottom
@@ -54,34 +55,59 @@ class Wanted:
     size: tuple[int, int] | None = None
 
 
-def read_image(path: str | Path, **wanted: Any) -> Pixels:
+@dataclass(frozen=True)
+class Description:
+    format: str
+    width: int
+    height: int
+    channels: int
+    is_photo: bool  # grey or colour, in 8 bits
+
+
+def read_image(location: Location, **options: Any) -> Pixels:
     """The keywords are those of `Wanted`."""
-    with _opened(path) as (image, file):
-        if isinstance(image, np.ndarray):
-            return _from_array(image, Wanted(**wanted))
-        return _decode(image, Wanted(**wanted), file)
+    wanted = Wanted(**options)
+    with _opened(location, wanted.channels) as (image, file):
+        return (
+            _from_array(image, wanted) if isinstance(image, Array) else _decode(image, wanted, file)
+        )
 
 
 def from_pillow(image: Image.Image, **wanted: Any) -> Pixels:
     return _decode(image.copy(), Wanted(**wanted))
 
 
-def bit_depth_of(path: str | Path) -> int | None:
+def describe(location: Location) -> Description:
+    """From its header alone."""
+    with _opened(location, None) as (image, _):
+        if isinstance(image, Array):
+            height, width, channels = (_shape(image)[axis] for axis in _axes(image, None))
+            return Description(image.format, width, height, channels, is_photo=False)
+        width, height = image.size[::-1] if _swaps_sides(_turn_upright(image)) else image.size
+        channels = 1 if image.mode in ("1", "L", "LA") or _is_deep_grey(image) else 3
+        return Description(image.format or "", width, height, channels, not _is_deep_grey(image))
+
+
+def bit_depth_of(location: Location, channels: int) -> int | None:
     """The likely depth of a file of deep integers. None for any other file."""
-    with suppress(Unreadable), _opened(path) as (image, _):
-        if isinstance(image, np.ndarray) or _is_deep_grey(image):
-            values = np.asarray(image)
+    with suppress(Unreadable), _opened(location, channels) as (image, _):
+        if isinstance(image, Array) or _is_deep_grey(image):
+            values = image.decode() if isinstance(image, Array) else np.asarray(image)
             return likely_depth(values) if is_deep(values) else None
     return None
 
 
 @contextmanager
-def _opened(path: str | Path) -> Iterator[tuple[Image.Image | np.ndarray, BinaryIO]]:
+def _opened(
+    location: Location, channels: int | None
+) -> Iterator[tuple[Image.Image | Array, BinaryIO]]:
     """The image, not yet decoded, and its file. Whatever goes wrong within is `Unreadable`."""
     try:
-        with Path(path).open("rb") as file:
-            if file.peek(6).startswith(np.lib.format.MAGIC_PREFIX):
-                yield np.load(path, mmap_mode="r"), file
+        with open_location(location) as file:
+            if array := open_array(file, channels):
+                height, width, _ = (_shape(array)[axis] for axis in _axes(array, channels))
+                _require_within_limit(width, height)
+                yield array, file
                 return
             with Image.open(file, formats=FORMATS) as image:
                 _require_within_limit(*image.size)
@@ -152,14 +178,22 @@ def _with_channels(image: Image.Image, channels: int) -> Pixels:
     return _require_channels(np.atleast_3d(np.asarray(image)), channels)
 
 
-def _from_array(values: np.ndarray, wanted: Wanted) -> Pixels:
-    values, channels = np.atleast_3d(values), wanted.channels
-    if values.ndim != 3:
-        raise ValueError(f"its shape {values.shape} is not that of one image")
-    if values.shape[0] == channels != values.shape[2]:
-        values = values.transpose(1, 2, 0)
+def _shape(array: Array) -> tuple[int, ...]:
+    return (*array.shape, 1)[:3]
+
+
+def _axes(array: Array, channels: int | None) -> tuple[int, int, int]:
+    """Which are the rows, the columns and the channels."""
+    first, _, last = _shape(array)
+    likely = first == channels != last if channels else first < last
+    is_first = likely if array.channels_first is None else array.channels_first
+    return (1, 2, 0) if is_first and len(array.shape) == 3 else (0, 1, 2)
+
+
+def _from_array(array: Array, wanted: Wanted) -> Pixels:
+    channels = wanted.channels
+    values = np.atleast_3d(array.decode()).transpose(_axes(array, channels))
     height, width, found = values.shape
-    _require_within_limit(width, height)
     left, top, right, bottom = wanted.region(width, height)
     pixels = np.ascontiguousarray(to_8_bits(values, wanted.bit_depth)[top:bottom, left:right])
     if {found, channels} == {1, 3}:

@@ -26,8 +26,11 @@ class Patches(nn.Module):
     def __init__(self, config: ViTConfig) -> None:
         super().__init__()
         self.config = config
-        for name, values in (("mean", config.mean), ("std", config.std)):
-            per_value = torch.tensor(values, device="cpu").repeat(config.patch_size**2)
+        self.take_statistics()
+
+    def take_statistics(self) -> None:
+        for name, values in (("mean", self.config.mean), ("std", self.config.std)):
+            per_value = torch.tensor(values, device="cpu").repeat(self.config.patch_size**2)
             self.register_buffer(name, per_value, persistent=False)
 
     def forward(

@@ -8,9 +8,9 @@ from ..train.randomness import permutation
 from .classes import read_labels
 from .classification import LabelledImages
 from .config import MonitorConfig, ViTConfig
+from .data.sources import find_images
 from .model import ViT
 from .neighbours import knn_predict, ridge_leave_one_out
-from .sources import ImageFiles, find_images
 
 IMAGES_A_CLASS = 20  # with fewer, most images would have no neighbour of their own class
 
@@ -25,7 +25,7 @@ class Monitor:
         kept = np.isin(labels.numbers, classes[: max(config.images // IMAGES_A_CLASS, 2)])
         shuffled = permutation(0, "monitor", 1, len(files))
         chosen = np.sort(shuffled[kept[shuffled]][: config.images])
-        files = ImageFiles(files.root, [files.name(index) for index in chosen])
+        files = files.take(chosen)
         self.images = LabelledImages(files, read_labels(files), model)
 
     def scores(self, encoder: ViT, evaluator: Evaluator) -> dict[str, float]:

@@ -4,16 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from ..train.evaluate import Evaluator
-from ..train.hardware import autocast
 from .classifier import Classifier
 from .config import Pool
+from .data.index import ImageFiles
 from .dataset import Images
 from .model import ViT
-from .sources import ImageFiles
 
 
 def classify(
@@ -21,7 +19,7 @@ def classify(
 ) -> Iterator[dict[str, Any]]:
     classes = model.config.classes
     for batch in evaluator.batches(Images(files, model.config.encoder), "Classifying"):
-        with torch.no_grad(), autocast(evaluator.world.device, evaluator.precision):
+        with evaluator.running():
             best = model(batch["images"]).float().softmax(dim=1).topk(min(top, len(classes)))
         for index, scores, labels in zip(
             *(t.tolist() for t in (batch["index"], *best)), strict=True
@@ -41,7 +39,7 @@ def embed(
     done = 0
     for batch in evaluator.batches(Images(files, encoder.config), "Embedding"):
         rows = slice(done, done := done + len(batch["index"]))
-        with torch.no_grad(), autocast(evaluator.world.device, evaluator.precision):
+        with evaluator.running():
             features[rows] = encoder.embed(batch["images"], pool).float().cpu().numpy()
         read[rows] = batch["index"].cpu().numpy()
     paths = np.array([files.path(index) for index in read[:done]])

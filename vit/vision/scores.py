@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..train.task import Tensors
-from .sources import ImageFiles
+from .classes import label_of
+from .data.index import ImageFiles
 
 WORST_MISTAKES = 24
 
@@ -31,9 +32,9 @@ def summarise(judged: Tensors, classes: list[str], files: ImageFiles) -> dict[st
     labels, predicted = judged["label"].tolist(), judged["predicted"].tolist()
     right = judged["label"] == judged["predicted"]
     pairs, counts = Counter(zip(labels, predicted, strict=True)), Counter(labels)
-    # Keyed by folder, because a model's own names can repeat: ImageNet has two cranes.
+    # Keyed as in the data, because a model's own names can repeat: ImageNet has two cranes.
     folders = {
-        label: files.name(index).partition("/")[0]
+        label: label_of(files, index)
         for label, index in dict(zip(labels, judged["index"].tolist(), strict=True)).items()
     }
     worst = judged["score"].masked_fill(right, -1).argsort(descending=True, stable=True)
@@ -50,6 +51,7 @@ def summarise(judged: Tensors, classes: list[str], files: ImageFiles) -> dict[st
         "mistakes": [
             {
                 "path": files.path(int(judged["index"][row])),
+                "index": int(judged["index"][row]),
                 "label": classes[labels[row]],
                 "predicted": classes[predicted[row]],
                 "score": judged["score"][row].item(),

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..errors import UserError
 from .config import CropConfig, Interpolation, ViTConfig
+from .data.index import Location
 from .images import Box, Pixels, Unreadable, from_pillow, read_image
 
 CROP_ATTEMPTS = 10
@@ -32,11 +33,13 @@ def resize(pixels: Pixels, size: tuple[int, int], interpolation: Interpolation) 
     return F.interpolate(batch, size, mode=interpolation, antialias=True)[0].permute(1, 2, 0)
 
 
-def random_view(path: str, model: ViTConfig, crop: CropConfig, draws: Sequence[float]) -> Tensor:
+def random_view(
+    image: Location, model: ViTConfig, crop: CropConfig, draws: Sequence[float]
+) -> Tensor:
     """A random resized crop, as uint8 [H, W, C], decided by `CROP_DRAWS` uniform numbers."""
     height, width = model.image_size
     region = partial(random_box, crop, width / height, draws)
-    pixels = read_image(path, **model.pixel_format, region=region, size=model.image_size)
+    pixels = read_image(image, **model.pixel_format, region=region, size=model.image_size)
     view = resize(pixels, model.image_size, "bicubic")
     return view.flip(1) if crop.flip and draws[-1] < 0.5 else view
 
@@ -61,9 +64,9 @@ def random_box(
     return left, top, left + w, top + h
 
 
-def fixed_view(path: str | Path, model: ViTConfig) -> Tensor:
+def fixed_view(image: Location, model: ViTConfig) -> Tensor:
     """The model's own view of a file outside training, as uint8 [H, W, C]."""
-    return fit(read_image(path, **model.pixel_format, size=model.size_before_crop), model)
+    return fit(read_image(image, **model.pixel_format, size=model.size_before_crop), model)
 
 
 def fit(pixels: Pixels, model: ViTConfig) -> Tensor:

@@ -11,25 +11,28 @@ from pathlib import Path
 
 import webencodings
 
-from ..errors import UserError, require
+from .errors import UserError, require
 
 MAX_LINE = 1_000_000  # characters
 BLOCK_BYTES = 2**17
+ADVICE = "Name its encoding with --encoding, such as windows-1252, gb18030 or utf-16le."
 
 
-def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
-    return chain.from_iterable(read_blocks(path, encoding))
+def read_lines(path: Path, encoding: str = "utf-8", advice: str = ADVICE) -> Iterator[str]:
+    return chain.from_iterable(read_blocks(path, encoding, advice))
 
 
-def read_blocks(path: Path, encoding: str = "utf-8") -> Iterator[list[str]]:
+def read_blocks(path: Path, encoding: str = "utf-8", advice: str = ADVICE) -> Iterator[list[str]]:
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            yield from blocks_of_lines(file, str(path), encoding)
+            yield from blocks_of_lines(file, str(path), encoding, advice)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(f"{path} is a damaged gzip file: {error}") from None
 
 
-def blocks_of_lines(stream: BufferedIOBase, name: str, encoding: str) -> Iterator[list[str]]:
+def blocks_of_lines(
+    stream: BufferedIOBase, name: str, encoding: str, advice: str = ADVICE
+) -> Iterator[list[str]]:
     """The lines that have arrived so far, again and again. Only LF or CRLF ends a line."""
     require(webencodings.lookup(encoding), f"There is no encoding called {encoding}.")
     done, unfinished = 0, ""
@@ -37,7 +40,6 @@ def blocks_of_lines(stream: BufferedIOBase, name: str, encoding: str) -> Iterato
     def place(text_before: str) -> str:
         return f"{name}, line {done + 1 + text_before.count(chr(10))}"
 
-    advice = "Name its encoding with --encoding, such as windows-1252, gb18030 or utf-16le."
     chunks = iter(partial(stream.read1, BLOCK_BYTES), b"")
     try:
         for text in webencodings.iter_decode(chunks, encoding, "strict")[0]:

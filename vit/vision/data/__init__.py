@@ -1,0 +1,1 @@
+"""Where images are: folders, tables, archives and packs. Nothing here imports torch."""

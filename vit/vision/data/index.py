@@ -1,0 +1,131 @@
+"""The list of a dataset's images: each one's name, label and place."""
+
+import hashlib
+import io
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+MAX_FILE_BYTES = 2**30  # of one image in an archive, which is read whole
+
+
+class Member(NamedTuple):
+    """A stretch of an uncompressed archive."""
+
+    archive: str
+    offset: int
+    size: int
+
+
+Location = str | Path | Member | bytes
+
+
+def open_location(location: Location) -> BinaryIO:
+    if isinstance(location, Member):
+        if location.size > MAX_FILE_BYTES:
+            raise OSError(f"it is over the limit of {MAX_FILE_BYTES:,} bytes")
+        with open(location.archive, "rb", buffering=0) as archive:  # noqa: PTH123 (Path is slow)
+            return io.BytesIO(os.pread(archive.fileno(), location.size, location.offset))
+    return io.BytesIO(location) if isinstance(location, bytes) else open(location, "rb")  # noqa: PTH123
+
+
+@dataclass(eq=False)
+class ImageFiles:
+    """Images in the order of their names, so that a folder and an archive of it are one dataset.
+
+    All is held in buffers. A list of strings would be copied into every loader process, page by
+    page, as its reference counts change.
+    """
+
+    root: Path
+    spelled: bytes  # each name below the root, and a zero
+    # Labels that the source states. Without any, an image's class is its top folder.
+    classes: list[str] = field(default_factory=list)
+    labels: NDArray[np.int32] | None = None  # places in `classes`; -1 for no label
+    archives: list[str] = field(default_factory=list)
+    places: NDArray[np.int64] | None = None  # [images, 3]: archive, offset and size
+
+    def __post_init__(self) -> None:
+        ends = np.flatnonzero(np.frombuffer(self.spelled, np.uint8) == 0)
+        self._starts = np.concatenate([[0], ends + 1])
+
+    @classmethod
+    def of(
+        cls,
+        root: Path,
+        names: Sequence[str],
+        labels: Sequence[str | None] = (),
+        archives: Sequence[str] = (),
+        places: ArrayLike = (),
+    ) -> "ImageFiles":
+        order = sorted(range(len(names)), key=names.__getitem__)
+        files = cls(root, _spelled([names[n] for n in order]), archives=list(archives))
+        if archives:
+            files.places = np.asarray(places, np.int64).reshape(-1, 3)[order]
+        return files.labelled([labels[n] for n in order]) if any(labels) else files
+
+    def labelled(self, labels: Sequence[str | None]) -> "ImageFiles":
+        classes = sorted(set(filter(None, labels)))
+        numbers: dict[str | None, int] = {name: number for number, name in enumerate(classes)}
+        chosen = np.array([numbers.get(label, -1) for label in labels], np.int32)
+        return replace(self, classes=classes, labels=chosen)
+
+    def take(self, indices: ArrayLike, folder: str = "") -> "ImageFiles":
+        """Some of them. If all lie in one `folder`, that becomes the root."""
+        rows, names = np.asarray(indices, np.int64), self.names()
+        skipped = len(folder) + 1 if folder else 0
+        return replace(
+            self,
+            root=self.root / folder,
+            spelled=_spelled([names[row][skipped:] for row in rows.tolist()]),
+            labels=None if self.labels is None else self.labels[rows],
+            places=None if self.places is None else self.places[rows],
+        )
+
+    def __len__(self) -> int:
+        return len(self._starts) - 1
+
+    def names(self) -> list[str]:
+        return os.fsdecode(self.spelled).split("\0")[:-1]
+
+    def name(self, index: int) -> str:
+        """The path below the root."""
+        return os.fsdecode(self.spelled[self._starts[index] : self._starts[index + 1] - 1])
+
+    def path(self, index: int) -> str:
+        """What the user knows it by. In an archive, the archive stands for a folder."""
+        return os.path.join(self.root, self.name(index))  # noqa: PTH118 (Path is slow)
+
+    def location(self, index: int) -> str | Member:
+        if self.places is None:
+            return self.path(index)
+        archive, offset, size = self.places[index].tolist()
+        return Member(self.archives[archive], offset, size)
+
+    def stated_label(self, index: int) -> str | None:
+        number = -1 if self.labels is None else self.labels[index]
+        return None if number < 0 else self.classes[number]
+
+    def spread(self, count: int) -> list[int]:
+        """Up to `count` file numbers, evenly from the first to the last."""
+        return np.unique(np.linspace(0, len(self) - 1, count).astype(int)).tolist()
+
+    def fingerprint(self) -> str:
+        """Of all names, and of the bytes of so few files that a bad one can still be mended."""
+        digest = hashlib.sha256(self.spelled)
+        for index in self.spread(3):
+            with suppress(OSError), open_location(self.location(index)) as file:
+                digest.update(file.read(2**16))
+        if self.labels is not None:
+            digest.update(ascii(self.classes).encode() + self.labels.tobytes())
+        return f"{len(self)} images ({digest.hexdigest()[:12]})"
+
+
+def _spelled(names: list[str]) -> bytes:
+    return os.fsencode("\0".join([*names, ""]))

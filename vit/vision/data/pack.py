@@ -1,0 +1,139 @@
+"""Writes packs: WebDataset-style tar shards, with an index for reading them at random."""
+
+import hashlib
+import io
+import json
+import shutil
+import tarfile
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, count, islice
+from pathlib import Path
+
+from ...console import say
+from ...errors import require
+from ...files import locked, written_aside
+from ...parallel import in_threads
+from ...train.progress import counting
+from ..downsize import downsized
+from .index import ImageFiles, Member, open_location
+from .names import IMAGES, PACK
+from .stored_index import read_record, write_index, write_record
+from .stream import Sample, Stream
+
+IMAGES_A_SHARD = 2000
+JOURNAL = ".journal"  # what each finished shard holds, until the index is written
+
+
+def write_pack(
+    stream: Stream, folder: Path, short_side: int | None = None, workers: int | None = None
+) -> None:
+    """Start, or go on from the last whole shard."""
+    source = hashlib.sha256(ascii(stream.key).encode()).hexdigest()[:24]
+    record = {"source": source, "short_side": short_side}
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder / ".lock"):
+        if (folder / PACK).exists():
+            found = read_record(folder)
+            is_same = record.items() <= found.items()
+            require(
+                is_same, f"{folder} holds a pack of other images or sizes. Choose another --out."
+            )
+            if "shards" in found:
+                return
+        else:
+            is_empty = all(path.name.startswith(".") for path in folder.iterdir())
+            require(is_empty, f"{folder} is not empty. Choose another --out.")
+            write_record(folder, record)
+        _write_shards(stream, folder, short_side, workers)
+        write_index(folder, _index(folder, stream.root), record)
+        shutil.rmtree(folder / JOURNAL)
+
+
+def _write_shards(
+    stream: Stream, folder: Path, short_side: int | None, workers: int | None
+) -> None:
+    done = next(n for n in count() if not _journal(folder, n).exists())
+    if skipped := done * IMAGES_A_SHARD:
+        say(f"Resuming after {done:,} shards.")
+    unpacked = islice(stream.samples(), skipped, None)
+    samples = in_threads(partial(_with_bytes, short_side), unpacked, workers, _size)
+    with counting("Packing", stream.count and max(stream.count - skipped, 0)) as advance:
+        for shard, first in enumerate(samples, done):
+            rows: list[tuple[str, str | None, int, int]] = []
+            with (
+                written_aside(folder / _shard_name(shard)) as draft,
+                tarfile.open(draft, "w") as tar,
+            ):
+                for sample, content in chain([first], islice(samples, IMAGES_A_SHARD - 1)):
+                    key = f"{shard * IMAGES_A_SHARD + len(rows):09}"
+                    offset = _add(tar, key + _suffix(sample.name, content), content)
+                    _add(tar, f"{key}.json", json.dumps(_described(sample)).encode())
+                    rows.append((sample.name, sample.label, offset, len(content)))
+                    advance()
+            with written_aside(_journal(folder, shard)) as draft:
+                draft.write_text(json.dumps(rows))
+
+
+def _with_bytes(short_side: int | None, sample: Sample) -> tuple[Sample, bytes]:
+    """A bad file stays in, so that the pack is the same dataset, and scores count it as missing."""
+    try:
+        with open_location(sample.content) as file:
+            content = file.read()
+    except OSError as error:
+        say(f"WARNING: {sample.name} is packed as an empty file: {error}")
+        content = b""
+    return sample, downsized(content, short_side) if short_side else content
+
+
+def _size(sample: Sample) -> int:
+    content = sample.content
+    if isinstance(content, bytes):
+        return len(content)
+    return content.size if isinstance(content, Member) else 0
+
+
+def _add(tar: tarfile.TarFile, name: str, content: bytes) -> int:
+    """Where the content starts."""
+    header = tarfile.TarInfo(name)
+    header.size, offset = len(content), tar.offset + tarfile.BLOCKSIZE
+    tar.addfile(header, io.BytesIO(content))
+    return offset
+
+
+def _described(sample: Sample) -> dict[str, str]:
+    return {"name": sample.name} | ({"label": sample.label} if sample.label else {})
+
+
+def _suffix(name: str, content: bytes) -> str:
+    """WebDataset's readers go by it."""
+    own = name[name.rfind(".") :].lower()
+    return ".jpg" if content.startswith(b"\xff\xd8") else own if own in IMAGES else ".png"
+
+
+def _index(folder: Path, root: Path) -> ImageFiles:
+    names, labels, places, shards = [], [], list[int](), list[str]()
+    while (journal := _journal(folder, len(shards))).exists():
+        for name, label, offset, size in json.loads(journal.read_bytes()):
+            names.append(name)
+            labels.append(label)
+            places += len(shards), offset, size
+        shards.append(_shard_name(len(shards)))
+    require(names, f"There are no images in {root}.")
+    return ImageFiles.of(root, names, labels, shards, places)
+
+
+def _shard_name(shard: int) -> str:
+    return f"shard-{shard:06}.tar"
+
+
+def _journal(folder: Path, shard: int) -> Path:
+    return folder / JOURNAL / f"{shard}.json"
+
+
+def as_stream(files: ImageFiles) -> Stream:
+    def samples() -> Iterator[Sample]:
+        for n in range(len(files)):
+            yield Sample(files.name(n), files.location(n), files.stated_label(n))
+
+    return Stream(files.root, files.fingerprint(), samples, len(files))

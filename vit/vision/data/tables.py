@@ -1,0 +1,97 @@
+"""A CSV of image paths and labels, as spreadsheets save it."""
+
+import csv
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from ...console import say
+from ...errors import UserError, require
+from ...lines import read_lines, tidy
+from .index import ImageFiles
+from .names import IMAGES
+
+LABEL_COLUMNS = ("label", "labels", "class", "class_name", "category", "target", "cls")
+ROWS_JUDGED = 50
+DELIMITERS = "\t;,|"
+
+Row = tuple[int, list[str]]  # with the number of its last line
+
+
+def read_table(path: Path) -> ImageFiles:
+    """Paths are relative to the table. Rows above the first with a path are its header."""
+    delimiter = max(DELIMITERS, key=lambda delimiter: _fitness(path, delimiter))
+    head = [cells for _, cells in islice(_rows(path, delimiter), ROWS_JUDGED)]
+    first = next((n for n, cells in enumerate(head) if any(map(_is_image, cells))), None)
+    if first is None:
+        raise UserError(f"{path} has no column of image files, such as cats/1.jpg.")
+    column = next(n for n, cell in enumerate(head[first]) if _is_image(cell))
+    header = next((cells for cells in head[:first][::-1] if any(cells[column : column + 1])), [])
+    label_column = _label_column(path, header, head[first:], column)
+    width = max(len(header) if sum(map(bool, header)) > 1 else len(head[first]), column + 1)
+
+    names, labels = [], []
+    for line, cells in islice(_rows(path, delimiter), first, None):
+        cells += [""] * (width - len(cells))
+        if not any(cells) or cells[: len(header)] == header != []:
+            continue
+        require(
+            _is_image(cells[column]),
+            f"{path}, line {line}: {cells[column][:80]!r} is not the name of an image file.",
+        )
+        require(
+            not any(cells[width:]),
+            f"{path}, line {line} has too many cells. A cell with {delimiter!r} needs quotes.",
+        )
+        names.append(cells[column].replace("\\", "/").removeprefix("./"))
+        labels.append(None if label_column is None else _label(cells[label_column]))
+    files = ImageFiles.of(path.parent, names, labels)
+    require(
+        any(Path(files.path(index)).exists() for index in files.spread(ROWS_JUDGED)),
+        f"{path} lists files that are not there, such as {files.path(0)}. "
+        "Its paths must be absolute, or relative to its own folder.",
+    )
+    return files
+
+
+def _rows(path: Path, delimiter: str) -> Iterator[Row]:
+    lines = (f"{line}\n" for line in read_lines(path, advice="Save it as CSV UTF-8."))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            yield reader.line_num, [cell.strip() for cell in cells]
+    except csv.Error as error:
+        raise UserError(f"{path}, line {reader.line_num} cannot be read: {error}") from None
+
+
+def _fitness(path: Path, delimiter: str) -> tuple[int, bool, int]:
+    """The right delimiter frees the paths, and gives all rows the same number of cells."""
+    try:
+        rows = [cells for _, cells in islice(_rows(path, delimiter), ROWS_JUDGED)]
+    except UserError:
+        return -1, False, 0
+    widths = [len(cells) for cells in rows if any(map(_is_image, cells))]
+    return len(widths), len(set(widths)) == 1, min([*widths, 2])
+
+
+def _is_image(cell: str) -> bool:
+    return cell.lower().endswith(IMAGES)
+
+
+def _label_column(path: Path, header: list[str], rows: list[list[str]], paths: int) -> int | None:
+    titles = [re.sub(r"\W+", "_", title.lower()) for title in header]
+    for title in LABEL_COLUMNS:
+        if title in titles:
+            return titles.index(title)
+    others = {n for cells in rows for n, cell in enumerate(cells) if cell and n != paths}
+    # pandas writes its row numbers first, under no title.
+    others -= {0} if titles[:1] == [""] else set()
+    if len(others) > 1:
+        say(f"{path} has several columns that may hold labels. To use one, title it `label`.")
+    return others.pop() if len(others) == 1 else None
+
+
+def _label(cell: str) -> str | None:
+    # pandas writes 3.0 in a column of whole numbers that has a gap.
+    return re.sub(r"^(\d+)\.0$", r"\1", tidy(cell)) or None

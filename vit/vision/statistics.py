@@ -1,0 +1,55 @@
+"""What a model takes from its training images: their bit depth and, on request, mean and std."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ..console import say
+from ..errors import require
+from ..train.plan import Draw
+from ..train.resume import description_so_far
+from .config import ViTConfig, ViTOptions
+from .data.index import ImageFiles
+from .dataset import Images
+from .images import bit_depth_of
+from .model import ViT
+
+DEPTH_SAMPLES = 200
+COLOUR_SAMPLES = 1000
+IMAGES_AT_ONCE = 50
+LEAST_STD = 1 / 255  # a constant channel must not divide by zero
+
+
+def fit_to_images(encoder: ViT, options: ViTOptions, files: ImageFiles, run: str | Path) -> None:
+    config = encoder.config
+    if config.bit_depth is None:
+        # One scale for all 16-bit files. Judged file by file, dark frames would glow.
+        locations = map(files.location, files.spread(DEPTH_SAMPLES))
+        depths = [bit_depth_of(location, config.channels) for location in locations]
+        if depth := max(filter(None, depths), default=None):
+            config.bit_depth = depth
+            say(f"Taking the 16-bit files to hold {depth}-bit values. If not, set model.bit_depth.")
+    if options.measure_mean_std:
+        # A run that has begun keeps its own: another decoder release might change a digit.
+        begun = (description_so_far(run) or {}).get("encoder")
+        mean, std = (begun["mean"], begun["std"]) if begun else mean_and_std(files, config)
+        config.mean, config.std = tuple(mean), tuple(std)
+        encoder.patches.take_statistics()
+        say(f"The images have mean {list(mean)} and std {list(std)}.")
+
+
+def mean_and_std(files: ImageFiles, model: ViTConfig) -> tuple[list[float], list[float]]:
+    """By channel, over the fixed views of evenly spread images."""
+    samples, sums = (
+        files.spread(COLOUR_SAMPLES),
+        torch.zeros(3, model.channels, dtype=torch.float64),
+    )
+    for part in np.array_split(samples, -(-len(samples) // IMAGES_AT_ONCE)):
+        for image in Images(files, model).load(Draw.of(part)).tensors.get("images", ()):
+            values = image.flatten(1).double() / 255
+            sums += torch.stack([values.pow(power).mean(dim=1) for power in range(3)])
+    require(sums[0, 0], f"No image in {files.root} can be read. `vitmae check` says why.")
+    mean, square = sums[1:] / sums[0]
+    std = (square - mean.square()).clamp(min=LEAST_STD**2).sqrt()
+    return [round(x, 4) for x in mean.tolist()], [round(x, 4) for x in std.tolist()]
