@@ -1,6 +1,7 @@
 """The command line: a thin layer over the calls in this package."""
 
 import inspect
+import io
 import os
 import signal
 import sys
@@ -119,6 +120,8 @@ def dispatch(arguments: Sequence[str]) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the locale cannot spell
     try:
         dispatch(sys.argv[1:])
     except BrokenPipeError:  # the reader, such as `head`, has had enough

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator
 from functools import partial
 from io import BufferedIOBase
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 import webencodings
@@ -18,8 +18,15 @@ BLOCK_BYTES = 2**17
 ADVICE = "Name its encoding with --encoding, such as windows-1252, gb18030 or utf-16le."
 
 
-def read_lines(path: Path, encoding: str = "utf-8", advice: str = ADVICE) -> Iterator[str]:
-    return chain.from_iterable(read_blocks(path, encoding, advice))
+def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
+    """For data in which each line must be one row or sentence."""
+    lines = chain.from_iterable(read_blocks(path, encoding))
+    head = list(islice(lines, 2))
+    require(
+        len(head) != 1 or "\r" not in head[0].strip(),
+        f"The lines of {path} end in CR alone. Save it with LF or CRLF.",
+    )
+    return chain(head, lines)
 
 
 def read_blocks(path: Path, encoding: str = "utf-8", advice: str = ADVICE) -> Iterator[list[str]]:
@@ -61,6 +68,6 @@ def blocks_of_lines(
 
 
 def tidy(sentence: str) -> str:
-    """One form for text that reads the same: composed accents, and no space around it."""
+    """One form for text that reads the same: composed accents, plain spaces, none around it."""
     # Files that were joined with `cat` have byte-order marks inside.
-    return unicodedata.normalize("NFC", sentence.lstrip("\ufeff").strip())
+    return unicodedata.normalize("NFC", sentence.lstrip("\ufeff").strip()).replace("\xa0", " ")

@@ -58,9 +58,10 @@ def test_other_encodings_get_the_file_the_line_and_the_flag(tmp_path, before):
     [
         ("a.txt", "plain\n".encode("utf-16-le"), "line 1 .*--encoding"),
         ("a.txt", b"short\n" + b"x" * (lines.MAX_LINE + 1), "line 2 has over 1,000,000"),
+        ("a.txt", b"one\rtwo\r", "CR alone"),
         ("a.gz", gzip.compress(b"line\n" * 99)[:-9], "damaged gzip"),
     ],
-    ids=["no mark", "endless line", "cut short"],
+    ids=["no mark", "endless line", "old Mac", "cut short"],
 )
 def test_what_is_not_lines_of_text_is_refused(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
@@ -123,6 +124,11 @@ def test_a_row_with_a_stray_tab_is_counted_and_not_guessed_at(tmp_path):
     pairs, dropped = read(table(tmp_path / "t.tsv", [*PAIRS, ("a", "b", "c"), ("alone",)]))
     assert pairs == PAIRS
     assert "1 with more tabs than the other rows (first at line 5); 1 blank" in str(dropped)
+
+
+def test_a_leading_credit_and_unbreakable_spaces_change_nothing(tmp_path):
+    rows = [("CC BY", en.replace(" ", "\xa0"), de) for en, de in 2 * PAIRS]
+    assert read(table(tmp_path / "t.tsv", rows))[0] == 2 * PAIRS
 
 
 def test_a_tables_name_gives_its_direction(tmp_path):

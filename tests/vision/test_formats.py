@@ -195,6 +195,7 @@ def test_a_csv_as_spreadsheets_save_it(tmp_path, colours, header, row, encoding)
         ("a.png,cat\nb,dog\n", "line 2: 'b' is not"),
         ("path,label\na.png,cat\na.png,big, red dog\n", "line 3 has too many cells"),
         ("b.png,cat\n", "relative to its own folder"),
+        ("a.png,cat\ra.png,Cat.\r", "'Cat.' and 'cat'"),
         ("a.png,cat\na.png,\n", "has no label"),
     ],
 )

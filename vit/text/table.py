@@ -32,6 +32,8 @@ def read_table(
     else:
         # Row numbers and scores are not sentences.
         texts = [n for n in range(width) if any(_has_letters(row[n : n + 1]) for _, row in filled)]
+        varied = [n for n in texts if not _is_credit([row[n] for _, row in filled if row[n:]])]
+        texts = varied if len(varied) > 1 else texts
         first, second = texts[:2] if len(texts) > 1 else (0, 1)
         columns = (second, first) if _named_backwards(path, languages) else (first, second)
     for line, cells in chain(head, rows):
@@ -84,6 +86,11 @@ def _is_quoted(path: Path, encoding: str) -> bool:
 
 def _has_letters(cells: list[str]) -> bool:
     return any(character.isalpha() for cell in cells for character in cell)
+
+
+def _is_credit(cells: list[str]) -> bool:
+    """A licence or the name of a source starts the same way in every row."""
+    return len(cells) > 5 and len({cell[:5] for cell in cells}) == 1
 
 
 def _named_columns(header: list[str], languages: tuple[str, str]) -> tuple[int, int] | None:

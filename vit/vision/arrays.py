@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
@@ -12,7 +13,8 @@ TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 PNG_MAGIC, DEEP_RGB = b"\x89PNG", b"\x10\x02"  # the latter is its bit depth and colour type
 MAX_VALUES = 2**30
 
-logging.getLogger("tifffile").disabled = True  # it remarks on odd tags, file after file
+for library in ("tifffile", "imagecodecs"):
+    logging.getLogger(library).disabled = True  # they remark on harmless oddities, file after file
 
 
 class Array(NamedTuple):
@@ -33,8 +35,13 @@ def open_array(file: BinaryIO, channels: int | None) -> Array | None:
         array = _npy(file)
     elif head.startswith(TIFF_MAGIC):
         array = _tiff(file, channels)
-    elif head.startswith(PNG_MAGIC) and head[24:] == DEEP_RGB and b"tRNS" not in file.read(4096):
-        array = _png(file, head)
+    elif head.startswith(PNG_MAGIC) and head[24:] == DEEP_RGB:
+        # Transparency and orientation are Pillow's to apply.
+        array = (
+            None
+            if re.search(b"tRNS|eXIf", file.read(2**16).partition(b"IDAT")[0])
+            else _png(file, head)
+        )
     file.seek(0)
     if array and len(array.shape) not in (2, 3):
         raise ValueError(f"its shape {array.shape} is not that of one image")

@@ -1,6 +1,7 @@
 """What a model takes from its training images: their bit depth and, on request, mean and std."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,17 +23,21 @@ LEAST_STD = 1 / 255  # a constant channel must not divide by zero
 
 
 def fit_to_images(encoder: ViT, options: ViTOptions, files: ImageFiles, run: str | Path) -> None:
+    """A run that has begun keeps its own values: another decoder release might change them."""
     config = encoder.config
+
+    def so_far() -> dict[str, Any]:
+        return (description_so_far(run) or {}).get("encoder", {})
+
     if config.bit_depth is None:
         # One scale for all 16-bit files. Judged file by file, dark frames would glow.
         locations = map(files.location, files.spread(DEPTH_SAMPLES))
         depths = [bit_depth_of(location, config.channels) for location in locations]
-        if depth := max(filter(None, depths), default=None):
+        if any(depths) and (depth := so_far().get("bit_depth", max(filter(None, depths)))):
             config.bit_depth = depth
             say(f"Taking the 16-bit files to hold {depth}-bit values. If not, set model.bit_depth.")
     if options.measure_mean_std:
-        # A run that has begun keeps its own: another decoder release might change a digit.
-        begun = (description_so_far(run) or {}).get("encoder")
+        begun = so_far()
         mean, std = (begun["mean"], begun["std"]) if begun else mean_and_std(files, config)
         config.mean, config.std = tuple(mean), tuple(std)
         encoder.patches.take_statistics()

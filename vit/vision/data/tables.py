@@ -2,13 +2,14 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
 from ...console import say
 from ...errors import UserError, require
-from ...lines import read_lines, tidy
+from ...lines import read_blocks, tidy
 from .index import ImageFiles
 from .names import IMAGES
 
@@ -52,11 +53,14 @@ def read_table(path: Path) -> ImageFiles:
         f"{path} lists files that are not there, such as {files.path(0)}. "
         "Its paths must be absolute, or relative to its own folder.",
     )
+    _require_one_spelling(path, files.classes)
     return files
 
 
 def _rows(path: Path, delimiter: str) -> Iterator[Row]:
-    lines = (f"{line}\n" for line in read_lines(path, advice="Save it as CSV UTF-8."))
+    blocks = read_blocks(path, advice="Save it as CSV UTF-8.")
+    # Excel for the Mac can end rows in CR alone.
+    lines = (f"{part}\n" for block in blocks for line in block for part in line.split("\r"))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
@@ -90,6 +94,17 @@ def _label_column(path: Path, header: list[str], rows: list[list[str]], paths: i
     if len(others) > 1:
         say(f"{path} has several columns that may hold labels. To use one, title it `label`.")
     return others.pop() if len(others) == 1 else None
+
+
+def _require_one_spelling(path: Path, classes: list[str]) -> None:
+    seen: dict[str, str] = {}
+    for label in classes:
+        # Single letters can differ in case on purpose, as in a set of handwriting.
+        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".") if label[1:] else label
+        require(
+            seen.setdefault(plain, label) == label,
+            f"{path} has the labels {seen[plain]!r} and {label!r}. Spell one class in one way.",
+        )
 
 
 def _label(cell: str) -> str | None:
