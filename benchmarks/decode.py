@@ -30,7 +30,7 @@ PIECES = ["<pad>", "<unk>", "<s>", "</s>", *map(str, range(END + 1, 37_000))]
 
 def ours(job: Job, precision: str) -> Work:
     keep_freed_memory()
-    model = EncoderDecoder(TranslatorConfig()).to(pick_device()).eval().for_search(precision)
+    model = EncoderDecoder(TranslatorConfig()).for_search(pick_device(), precision)
     return lambda: [
         beam_search(model, sources, Search(BEAM), [steps] * len(sources), steps - 1)
         for sources, steps in job

@@ -1,6 +1,6 @@
 """Scores any kind of model by its own measure. Torch is imported on call."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
@@ -125,4 +125,6 @@ def _score_text(
     held_out = HeldOut(ParallelText(data, source, target, options.encoding), translator)
     task = Translation(translator, held_out.corpus)
     task.search, task.tokenize = options.search, options.tokenize
-    return task.to(evaluator.world.device).score(evaluator, held_out)
+    translator.model.for_search(evaluator.world.device, evaluator.precision)
+    # The weights now have the precision, so autocast has nothing to add.
+    return task.eval().score(replace(evaluator, precision="fp32"), held_out)

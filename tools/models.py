@@ -57,8 +57,7 @@ def load_translator(
     from vit.train.store import read_model
 
     translator = Translator.from_stored(read_model(model))
-    translator.model.to(pick_device(device))
-    translator.precision = precision
+    translator.model.for_search(pick_device(device), precision)
     keep_freed_memory()
     return translator
 

@@ -138,6 +138,16 @@ def test_a_beam_of_one_is_greedy(vocabulary):
         assert found.ids == ids
 
 
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.5)])
+def test_packed_weights_give_the_same_scores(monkeypatch, precision, tolerance):
+    monkeypatch.setattr("vit.core.linear.MIN_PACKED_WEIGHTS", 1)
+    model, sources = toy(200).for_search(torch.device("cpu"), precision), sentences(3)
+    for source, (found,) in zip(
+        sources, beam_search(model, sources, Search(), [5] * 3), strict=True
+    ):
+        assert found.score == pytest.approx(score(toy(200), source, found.ids, 0.6), abs=tolerance)
+
+
 def test_batched_equals_one_at_a_time():
     model, sources, search = toy(), sentences(9), Search(4, n_best=2)
     limits = [len(source) + 2 for source in sources]

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .cache import KeyValues
-from .linear import Linear, linear
+from .linear import Linear
 
 # On a CPU, plain matrix products beat the fused kernel, except in fp32 inference. They keep a
 # T × S table for each head, though, so long sequences stay with the kernel.
@@ -47,13 +47,12 @@ class Attention(nn.Module):
             q, k, v = map(self._by_head, self.qkv(x).chunk(3, dim=-1))
             return q, k, v
         width = x.shape[-1]
-        keys_and_values = linear(context, self.qkv.weight[width:], self.qkv.bias[width:])
+        keys_and_values = self.qkv(context, rows=(width, 3 * width))
         k, v = map(self._by_head, keys_and_values.chunk(2, dim=-1))
         return self._queries(x), k, v
 
     def _queries(self, x: Tensor) -> Tensor:
-        width = x.shape[-1]
-        return self._by_head(linear(x, self.qkv.weight[:width], self.qkv.bias[:width]))
+        return self._by_head(self.qkv(x, rows=(0, x.shape[-1])))
 
     def _by_head(self, x: Tensor) -> Tensor:  # [B, T, D] -> [B, H, T, E]
         return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)

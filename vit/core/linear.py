@@ -1,4 +1,4 @@
-"""A linear layer that takes the faster library for fp32 inference on a CPU."""
+"""Linear layers that take the faster library for inference on a CPU."""
 
 import torch
 import torch.nn.functional as F
@@ -6,22 +6,62 @@ from torch import Tensor, nn
 
 # On x86, torch gives fp32 products to MKL, which on AMD's cores has about 70% of oneDNN's speed.
 HAS_BOTH_LIBRARIES = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+# oneDNN spends milliseconds on each new number of rows, which a search with a small matrix never
+# wins back.
+MIN_PACKED_WEIGHTS = 2**18
+PACKED_FOR_ROWS = 128
+PACKED_TYPES = [torch.float32] + [torch.bfloat16] * torch.cpu._is_avx512_bf16_supported()
+
+Rows = tuple[int, int]  # of a weight matrix: the first, and the one after the last
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """[..., in] -> [..., out]"""
-    if (
+class Product(nn.Module):
+    """A layer that multiplies by its weight, or by some rows of it."""
+
+    weight: Tensor  # [out, in]
+    packed: dict[Rows | None, Tensor] | None = None
+
+    def product(self, x: Tensor, bias: Tensor | None = None, rows: Rows | None = None) -> Tensor:
+        weight = self.weight
+        if rows:
+            weight, bias = weight[slice(*rows)], None if bias is None else bias[slice(*rows)]
+        if not _is_cpu_inference(x):
+            return F.linear(x, weight, bias)
+        if self.packed is None:
+            is_faster = x.dtype == torch.float32
+        elif is_faster := weight.numel() >= MIN_PACKED_WEIGHTS and x.dtype in PACKED_TYPES:
+            if rows not in self.packed:
+                self.packed[rows] = torch.ops.mkldnn._reorder_linear_weight(weight, PACKED_FOR_ROWS)
+            weight = self.packed[rows]
+        if is_faster:
+            return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+        return F.linear(x, weight, bias)
+
+
+class Linear(nn.Linear, Product):
+    def forward(self, input: Tensor, rows: Rows | None = None) -> Tensor:  # [..., in] -> [..., out]
+        return self.product(input, self.bias, rows)
+
+
+class TiedEmbedding(nn.Embedding, Product):
+    """Its `product` is the output layer."""
+
+
+def freeze(model: nn.Module) -> None:
+    """Promise that the weights will not change, so that oneDNN may keep copies in its own layout.
+
+    With the few rows of a decoding step, that about halves the time of a product.
+    """
+    for layer in model.requires_grad_(False).eval().modules():
+        if isinstance(layer, Product):
+            layer.packed = {}
+
+
+def _is_cpu_inference(x: Tensor) -> bool:
+    return (
         HAS_BOTH_LIBRARIES
-        and x.device.type == "cpu"
-        and x.dtype == torch.float32
+        and x.is_cpu
         and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
-        # Neither a compiled nor an exported graph should hold this operation.
+        # Neither a compiled nor an exported graph should hold oneDNN's operations.
         and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
-    ):
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-    return F.linear(x, weight, bias)
-
-
-class Linear(nn.Linear):
-    def forward(self, input: Tensor) -> Tensor:
-        return linear(input, self.weight, self.bias)
+    )

@@ -23,7 +23,7 @@ class _TokenLoss(torch.autograd.Function):
         with torch.autocast(device, enabled=False):
             # The mean logit is linear in the weights, so smoothing needs no pass over the logits.
             mean_weight = weight.mean(dim=0)
-            mean_logit = states.to(weight.dtype) @ mean_weight
+            mean_logit = (states.to(weight.dtype) @ mean_weight).float()
             states, weight = states.to(dtype), weight.to(dtype)
             logits = states @ weight.T
             chances = logits.softmax(dim=1)

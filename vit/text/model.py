@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -9,8 +10,10 @@ from torch import Tensor, nn
 from ..core.block import Stack, init_linear_layers
 from ..core.cache import BlockCache
 from ..core.dropout import dropout
-from ..core.linear import linear
+from ..core.linear import TiedEmbedding, freeze
 from ..core.positions import sincos_1d
+from ..train.config import Precision
+from ..train.hardware import DTYPES, pick_precision
 from .config import TranslatorConfig, longest_output
 from .tokenizer import PAD
 
@@ -23,7 +26,7 @@ class EncoderDecoder(nn.Module):
     def __init__(self, config: TranslatorConfig) -> None:
         super().__init__()
         self.config = config
-        self.embedding = nn.Embedding(config.vocabulary, config.width)
+        self.embedding = TiedEmbedding(config.vocabulary, config.width)
         self.encoder = Stack(config)
         self.decoder = Stack(replace(config, cross_attention=True))
         final = nn.LayerNorm if config.norm == "pre" else nn.Identity
@@ -60,7 +63,12 @@ class EncoderDecoder(nn.Module):
         return self.decoder_norm(self.decoder(x, mask, memory, seen, caches=caches))
 
     def logits(self, states: Tensor) -> Tensor:  # [..., D] -> [..., vocabulary]
-        return linear(states, self.embedding.weight)
+        return self.embedding.product(states)
+
+    def for_search(self, device: torch.device, precision: Precision) -> Self:
+        """Convert the weights once, in place, for a model that will not be trained again."""
+        freeze(self.to(device, DTYPES[pick_precision(precision, device)]))
+        return self
 
     def _embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
         x = torch.add(positions, self.embedding(tokens), alpha=self.config.width**0.5)

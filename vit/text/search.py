@@ -129,7 +129,16 @@ class Beams:
 
 def _best(chances: Tensor, scores: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
     """The scores, beams and tokens [B, count] of the best continuations of [B, K, V]."""
-    chances, tokens = chances.topk(min(count, chances.shape[2]))
-    totals = (chances + scores[..., None]).flatten(1)
+    size = chances.shape[2]
+    whole = size - size % GROUP
+    # The best `count` lie in the groups with the `count` highest peaks, which are quick to find.
+    parts = chances[..., :whole].unflatten(2, (whole // GROUP, GROUP)), chances[..., None, whole:]
+    peaks = torch.cat([part.amax(dim=3) for part in parts if part.numel()], dim=2)
+    totals = (peaks + scores[..., None]).flatten(1)
+    groups = totals.topk(min(count, totals.shape[1])).indices.repeat_interleave(GROUP, dim=1)
+    within = torch.arange(groups.shape[1], device=groups.device) % GROUP
+    beams, tokens = groups // peaks.shape[2], groups % peaks.shape[2] * GROUP + within
+    tokens = tokens.where(tokens < size, PAD)  # which has no chance
+    totals = chances.flatten(1).gather(1, beams * size + tokens) + scores.gather(1, beams)
     totals, places = totals.topk(min(count, totals.shape[1]))
-    return totals, places // tokens.shape[2], tokens.flatten(1).gather(1, places)
+    return totals, beams.gather(1, places), tokens.gather(1, places)

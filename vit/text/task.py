@@ -126,11 +126,12 @@ class Translation(Task):
         return {}
 
     def _translations(self, evaluator: Evaluator, dataset: HeldOut) -> list[str]:
-        self.translator.precision, mine = evaluator.precision, []
+        mine = []
         evaluator = replace(evaluator, batch_size=PAIRS_TRANSLATED_AT_ONCE)
         for batch in evaluator.batches(dataset, "Translating"):
             lines = [dataset.pairs[n][1] for n in batch["pairs"].tolist()]
-            mine += [best.translation for (best,) in self.translator.search(lines, self.search)]
+            with evaluator.running():
+                mine += [best.translation for (best,) in self.translator.search(lines, self.search)]
         return [line for part in evaluator.world.gather(mine) for line in part]
 
 

@@ -10,8 +10,7 @@ import numpy as np
 
 from ..errors import UserError, require
 from ..lines import tidy
-from ..train.config import Precision
-from ..train.hardware import autocast
+from ..train.hardware import memory_advice
 from ..train.plan import token_cuts
 from ..train.store import TOKENIZER, Stored
 from .config import KIND, Search, TranslatorConfig
@@ -30,10 +29,8 @@ class Candidate(NamedTuple):
 
 
 class Translator:
-    def __init__(
-        self, model: EncoderDecoder, tokenizer: Tokenizer, precision: Precision = "fp32"
-    ) -> None:
-        self.model, self.tokenizer, self.precision = model, tokenizer, precision
+    def __init__(self, model: EncoderDecoder, tokenizer: Tokenizer) -> None:
+        self.model, self.tokenizer = model, tokenizer
         self.config = model.config
 
     @classmethod
@@ -82,7 +79,7 @@ class Translator:
         order = sorted(range(len(sources)), key=lambda n: len(sources[n]))
         # However short the source, each beam has a row of logits and room for 50 tokens.
         sizes = np.array([max(len(sources[n]), 16) for n in order])
-        with autocast(device, self.precision):
+        with memory_advice("Lower --beam."):
             for start, end in pairwise(token_cuts(sizes, BEAM_TOKENS[device.type] // search.beam)):
                 batch = order[start:end]
                 results = beam_search(self.model, [sources[n] for n in batch], search)
