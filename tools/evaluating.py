@@ -48,7 +48,7 @@ def evaluate(
         devices: Number of processes, one a device.
         source: The source language's name in the data. By default, the translator's own.
         target: The same for the target language.
-        encoding: Of text that is not UTF-8 and has no byte-order mark.
+        encoding: Of all the text that has no byte-order mark.
         beam: Hypotheses that a translator follows at once. 1 is greedy.
         length_penalty: A higher one favours longer translations.
         tokenize: sacreBLEU's tokeniser; none for tokenised text. By default, the language's.

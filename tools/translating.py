@@ -44,7 +44,7 @@ def translate_file(
         beam: Hypotheses followed at once. 1 is greedy.
         length_penalty: A higher one favours longer translations.
         n_best: Translations to rank. With more than one, each line is printed as JSON.
-        encoding: Of text that is not UTF-8 and has no byte-order mark.
+        encoding: Of all the text that has no byte-order mark.
         precision: auto is faster where the hardware has bf16, and changes a few translations.
         device: auto takes a GPU if there is one.
     """

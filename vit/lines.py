@@ -1,5 +1,6 @@
 """Text files and streams, as lines. Imports no torch."""
 
+import codecs
 import gzip
 import unicodedata
 import zlib
@@ -15,7 +16,7 @@ from .errors import UserError, require
 
 MAX_LINE = 1_000_000  # characters
 BLOCK_BYTES = 2**17
-ADVICE = "Name its encoding with --encoding, such as windows-1252, gb18030 or utf-16le."
+ADVICE = "Save it as UTF-8, or give --encoding, such as windows-1252, gb18030 or utf-16le."
 
 
 def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
@@ -41,13 +42,17 @@ def blocks_of_lines(
     stream: BufferedIOBase, name: str, encoding: str, advice: str = ADVICE
 ) -> Iterator[list[str]]:
     """The lines that have arrived so far, again and again. Only LF or CRLF ends a line."""
-    require(webencodings.lookup(encoding), f"There is no encoding called {encoding}.")
+    encoding = encoding.lower().replace("latin-", "latin")  # Python's name is not the Web's
+    require(webencodings.lookup(encoding), f"There is no encoding called {encoding}. {ADVICE}")
     done, unfinished = 0, ""
 
     def place(text_before: str) -> str:
         return f"{name}, line {done + 1 + text_before.count(chr(10))}"
 
-    chunks = iter(partial(stream.read1, BLOCK_BYTES), b"")
+    first = stream.read1(BLOCK_BYTES)
+    if len(first) < 3 and first.endswith(b"\n") and encoding == "utf-8":
+        first = codecs.BOM_UTF8 + first  # or a pipe's answer would wait for a third byte
+    chunks = chain([first], iter(partial(stream.read1, BLOCK_BYTES), b"") if first else ())
     try:
         for text in webencodings.iter_decode(chunks, encoding, "strict")[0]:
             if "\0" in text:

@@ -93,6 +93,8 @@ def test_files_of_unequal_length_are_refused_with_both_counts(tmp_path):
         [("My corpus",), (), ("English", "German"), *PAIRS],
         [("id", "de", "en", "note"), *((str(n), de, en) for n, (en, de) in enumerate(PAIRS))],
         [(str(n), *pair) for n, pair in enumerate(PAIRS)],
+        [("ID", "German sentence", "text_en"), *(("x", de, en) for en, de in PAIRS)],
+        [(f"s{n}", *pair) for n, pair in enumerate(PAIRS)],
         [(*pair, "CC BY") for pair in PAIRS],
     ],
 )
@@ -131,5 +133,11 @@ def test_a_leading_credit_and_unbreakable_spaces_change_nothing(tmp_path):
     assert read(table(tmp_path / "t.tsv", rows))[0] == 2 * PAIRS
 
 
-def test_a_tables_name_gives_its_direction(tmp_path):
-    assert read(table(tmp_path / "eng-deu.tsv", PAIRS), "de", "en")[0] == [p[::-1] for p in PAIRS]
+def test_a_header_of_other_languages_is_refused(tmp_path):
+    with pytest.raises(UserError, match="names de and en, and not fr and en"):
+        read(table(tmp_path / "t.tsv", [("en", "de"), *PAIRS]), "fr", "en")
+
+
+@pytest.mark.parametrize("name", ["eng-deu.tsv", "deu.txt"])
+def test_a_tables_name_gives_its_direction(tmp_path, name):
+    assert read(table(tmp_path / name, PAIRS), "de", "en")[0] == [p[::-1] for p in PAIRS]

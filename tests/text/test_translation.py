@@ -58,7 +58,7 @@ def test_a_paragraph_is_translated_in_pieces(translator):
 def test_a_pipe_gets_each_answer_before_it_sends_the_next_line(translator):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with subprocess.Popen(command("translate", "--model", translator), **pipes) as process:
-        for line, answer in [("\ufefffive one.\r\n", "fünf eins!\n"), ("\n", "\n")]:
+        for line, answer in [("\n", "\n"), ("five one.\r\n", "fünf eins!\n")]:
             process.stdin.write(line.encode())
             assert process.stdout.readline().decode() == answer
         assert process.communicate("a\u2028b\rc\ntwo.".encode())[0].split(b"\n")[1:] == [
@@ -127,7 +127,7 @@ def test_two_ranks_and_more_passes_than_pairs_learn_what_one_pass_does(tmp_path,
     settings |= {"train.batch_size": 24, "train.steps": 4, "optim.name": "adamw"}
     one = vitmae.train_translator(out=tmp_path / "one", **settings)
     two = vitmae.train_translator(
-        out=tmp_path / "two", devices=2, **settings | {"train.micro_batch": 2}
+        out=tmp_path / "two", devices=2, **settings | {"train.micro_batch": 2, "train.workers": 1}
     )
     assert losses(two.folder) == pytest.approx(losses(one.folder), rel=1e-4)
     for name in ("val_loss", "val_chrf", "val_count"):

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -118,6 +119,21 @@ def test_a_dead_or_hung_worker_is_replaced(settings, pretrained, monkeypatch, ca
     monkeypatch.setattr(workers, "SECONDS_FOR_A_BATCH", 1)
     assert_same_run(vitmae.pretrain(**settings | {"train.workers": 2}).folder, pretrained)
     assert "starting another" in capsys.readouterr().err
+
+
+def test_a_signal_does_not_wait_for_a_stalled_worker(settings, monkeypatch):
+    trainer, load = os.getpid(), Images.load
+
+    def stalling(self, draw):
+        if os.getpid() != trainer and draw.epochs[0]:
+            time.sleep(0.5)
+            os.kill(trainer, signal.SIGTERM)
+            time.sleep(100)
+        return load(self, draw)
+
+    monkeypatch.setattr(Images, "load", stalling)
+    with pytest.raises(Stopped, match="saved at step"):
+        vitmae.pretrain(**settings | {"train.workers": 1})
 
 
 def test_a_batch_that_kills_every_worker_ends_the_run(settings, monkeypatch):

@@ -19,3 +19,9 @@ def test_batches_arrive_whole_and_in_order_and_outlast_their_slots():
     with Feed(Growing(), draws, torch.device("cpu"), workers=3) as feed:
         batches = list(feed)
     torch.testing.assert_close(batches, [Growing().load(draw).tensors for draw in draws])
+
+
+def test_large_orders_and_large_replies_do_not_block_each_other():
+    draws = [Draw.of([0, 0]), *5 * [Draw.of(30_000 * [9])]]
+    with Feed(Growing(), draws, torch.device("cpu"), workers=1) as feed:
+        assert [len(batch["wide"]) for batch in feed] == list(map(len, draws))

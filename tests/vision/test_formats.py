@@ -132,14 +132,14 @@ def test_shards_that_webdataset_wrote(tmp_path, colours, pattern):
     with webdataset.ShardWriter(str(tmp_path / "train-%02d.tar"), 12, verbose=0) as shards:
         for number, (label, image) in enumerate(expected):
             said = {"cls": int(label)} if number % 2 else {"json": {"label": int(label)}}
-            shards.write({"__key__": f"{number % 12}", "png": image} | said)
+            shards.write({"__key__": f"{number % 12}", "in.png": image, "npy": np.ones(3)} | said)
     assert contents(tmp_path / pattern) == sorted(expected)
     assert read_labels(find_images(tmp_path)).classes == ["0", "2", "10"]
 
 
 def test_shards_without_labels_are_not_taken_for_classes(tmp_path, photos):
     for number in range(2):
-        write(tmp_path / f"part-{number}.tar", members(photos))
+        write(tmp_path / f"images_part{number}.tar", members(photos))
     assert len(find_images(tmp_path)) == 40
     with pytest.raises(UserError, match="no label"):
         contents(tmp_path)
@@ -175,14 +175,14 @@ def test_imagenets_classes_agree_as_names_numbers_and_wordnet_ids(tmp_path, phot
         ("", "{path},{label}\n", "utf-8"),
         ("File;Species\r\n", "{windows};{label}\r\n;\r\n", "utf-8-sig"),
         ("My photos\n\nlabel\tsize\tpath\n", '{label}\t1,5\t"{absolute}"\n', "utf-16"),
-        (",path,kind\n", "7, ./{path} , {label}\n", "utf-8"),
+        (",path,kind\n", "{n}, ./{path} , {label}\n", "utf-8"),
     ],
 )
 def test_a_csv_as_spreadsheets_save_it(tmp_path, colours, header, row, encoding):
     shutil.copytree(colours, tmp_path / "Blümchen")
-    for path in members(tmp_path):
+    for n, path in enumerate(members(tmp_path)):
         spellings = {"windows": path.replace("/", "\\"), "absolute": tmp_path / path}
-        header += row.format(path=path, label=path.split("/")[1], **spellings)
+        header += row.format(n=n, path=path, label=path.split("/")[1], **spellings)
     (tmp_path / "labels.csv").write_bytes(header.encode(encoding))
     assert contents(tmp_path / "labels.csv") == contents(colours)
 
@@ -195,8 +195,10 @@ def test_a_csv_as_spreadsheets_save_it(tmp_path, colours, header, row, encoding)
         ("a.png,cat\nb,dog\n", "line 2: 'b' is not"),
         ("path,label\na.png,cat\na.png,big, red dog\n", "line 3 has too many cells"),
         ("b.png,cat\n", "relative to its own folder"),
-        ("a.png,cat\ra.png,Cat.\r", "'Cat.' and 'cat'"),
-        ("a.png,cat\na.png,\n", "has no label"),
+        ("a.png,cat\rb.png,Cat.\r", "'Cat.' and 'cat'"),
+        ("a.png,cat\nb.png,\n", "has no label"),
+        ("a.png,cat\na.png,dog\n", "two labels"),
+        ("a.png,cat,train\nb.png,dog,Test\n", "has the splits test, train"),
     ],
 )
 def test_an_unclear_csv_is_refused_with_the_cause(tmp_path, text, message):
@@ -207,9 +209,28 @@ def test_an_unclear_csv_is_refused_with_the_cause(tmp_path, text, message):
 
 
 def test_images_that_a_csv_holds_out_are_not_trained_on(tmp_path, colours):
-    (tmp_path / "val.csv").write_text(f"{colours}/red/1.png,red\n{colours}/blue/2.png,blue\n")
+    (tmp_path / "link").symlink_to(colours)
+    (tmp_path / "val.csv").write_text(f"link/red/1.png,red\n{colours}/blue/2.png,blue\n")
     data, _ = find_splits(str(colours), str(tmp_path / "val.csv"))
     assert len(data) == 28 and "red/1.png" not in data.names()
+
+
+def test_a_csv_with_ids_and_splits(tmp_path, colours):
+    (tmp_path / "link").symlink_to(colours)
+    rows = [
+        f"{n},link/{name},{name[:-6]},{['train', 'val'][n % 2]}\n"
+        for n, name in enumerate(members(colours))
+    ]
+    (tmp_path / "all.csv").write_text("".join(rows))
+    halves = [contents(tmp_path / "all.csv" / split) for split in ("train", "val")]
+    assert len(halves[0]) == 15 and sorted(halves[0] + halves[1]) == contents(colours)
+
+
+@pytest.mark.parametrize(("data", "val"), [("*.zip", "part-2.zip"), ("", "part-{2..2}.zip")])
+def test_shards_that_are_held_out_are_not_trained_on(tmp_path, photos, data, val):
+    for number in range(3):
+        write(tmp_path / f"part-{number}.zip", members(photos))
+    assert list(map(len, find_splits(str(tmp_path / data), str(tmp_path / val)))) == [40, 20]
 
 
 @pytest.fixture

@@ -111,6 +111,7 @@ def test_a_huge_image_is_refused_from_its_header(tmp_path, side):
         (3, True, {"ome": True, "photometric": "minisblack", "metadata": {"axes": "CYX"}}),
         (4, False, {"planarconfig": "contig", "photometric": "minisblack"}),
         (3, False, {"photometric": "rgb"}),
+        (4, False, {"photometric": "rgb", "extrasamples": ["unspecified"]}),
     ],
 )
 def test_a_tiff_gives_all_its_channels_at_its_true_depth(tmp_path, bands, first, options):

@@ -6,10 +6,11 @@ import sys
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 import vitmae
-from tests.helpers import command, photo
+from tests.helpers import command, photo, write_photos
 from vit import UserError
 from vit.vision.data import pack
 from vit.vision.data.index import open_location
@@ -115,13 +116,22 @@ def test_downsizing_keeps_photos_upright_and_all_else_as_it_is(tmp_path):
     photo().resize((60, 40)).save(data / "b.png")
     Image.fromarray(np.full((200, 200), 999, np.uint16)).save(data / "c.png")
     (data / "d.jpg").write_bytes(b"damaged")
+    tifffile.imwrite(data / "e.tif", np.ones((13, 200, 200), np.uint8), metadata=None)
     files = find_images(vitmae.pack(data, tmp_path / "pack", short_side=100))
     expected = Image.fromarray(read_image(data / "a.jpg")).resize((100, 150))
     assert np.abs(read_image(files.location(0)) - np.asarray(expected, float)).mean() < 5
-    for index in (1, 2, 3):
+    for index in (1, 2, 3, 4):
         assert (
             open_location(files.location(index)).read() == (data / files.name(index)).read_bytes()
         )
+
+
+def test_a_pack_of_files_that_were_mended_since_is_not_passed_off_as_new(tmp_path):
+    data = write_photos(tmp_path / "data", 9)
+    vitmae.pack(data, tmp_path / "pack")
+    (data / "001.png").write_bytes((data / "002.png").read_bytes())
+    with pytest.raises(UserError, match="changed since"):
+        vitmae.pack(data, tmp_path / "pack")
 
 
 def test_check_reports_counts_classes_sizes_and_each_bad_file(tmp_path):

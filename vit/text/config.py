@@ -77,7 +77,7 @@ class TranslationConfig(RunConfig):
     Args:
         source: The language to translate from, such as en. With --data train, it reads train.en.
         target: The language to translate into.
-        encoding: Of text that is not UTF-8 and has no byte-order mark.
+        encoding: Of all the text that has no byte-order mark.
         smoothing: Label smoothing.
     """
 

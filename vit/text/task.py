@@ -147,9 +147,12 @@ def build_task(config: TranslationConfig) -> Translation:
     source, target = config.source or shape.source, config.target or shape.target
     text = ParallelText(config.data, source, target, config.encoding)
     held_out = ParallelText(config.val, source, target, config.encoding) if config.val else None
+    if held_out and held_out.paths[0].samefile(text.paths[0]):
+        say("WARNING: --val is the training data itself, so its scores are not held-out ones.")
     tokenizer = init.tokenizer if init else _tokenizer_for(config, text, shape.vocabulary)
     corpus = cached_corpus(text, tokenizer, shape.max_length)
-    say("For example: " + " → ".join(map(tokenizer.decode, corpus.pair(0))))
+    first, second = map(tokenizer.decode, corpus.pair(0))
+    say(f"The first pair, from {source} to {target}: {first} → {second}")
     longest = max(int(corpus.lengths[:, 0].max()), init.config.longest_source if init else 0)
     model = EncoderDecoder(
         replace(

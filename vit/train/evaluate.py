@@ -83,7 +83,7 @@ class Evaluator:
         workers = min(self.workers, count) if count > 1 else 0
         abandoned = False
         with (
-            Feed(dataset, draws, self.world.device, workers) as feed,
+            Feed(dataset, draws, self.world.device, workers, self.stopping) as feed,
             counting(doing, count) as advance,
         ):
             for batch in feed:

@@ -1,7 +1,7 @@
 """Brings batches to the device, and keeps count of the time that it waits for them."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -15,13 +15,18 @@ class Feed:
     """An iterator over the batches of `draws`, in order. Use it in a `with` statement."""
 
     def __init__(
-        self, dataset: Dataset, draws: Iterable[Draw], device: torch.device, workers: int
+        self,
+        dataset: Dataset,
+        draws: Iterable[Draw],
+        device: torch.device,
+        workers: int,
+        stopping: Callable[[], object] = lambda: False,
     ) -> None:
         self.device = device
         self.unreadable: dict[str, str] = {}
         self._waits: list[tuple[Any, Any]] = []
         self._copy_stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._workers = Workers(dataset, draws, workers) if workers else None
+        self._workers = Workers(dataset, draws, workers, stopping) if workers else None
         self._batches = self._workers or map(dataset.load, draws)
         if self._workers and self._copy_stream:
             self._workers.ring.pin()

@@ -118,7 +118,9 @@ class Run:
             held.enter_context(handling_stop_signals(self._note_signal))
             # Workers are forked before the mirrors and the bar start their threads.
             workers = min(layout.workers, (self.steps - self.step) * layout.accumulation)
-            feed = held.enter_context(Feed(self.task.data, draws, world.device, workers))
+            feed = held.enter_context(
+                Feed(self.task.data, draws, world.device, workers, lambda: self.signal)
+            )
             if world.leads:
                 self.logs = Logs(self.folder, self.config, self.step, self.evaluated)
                 held.callback(self.logs.close)
@@ -159,10 +161,11 @@ class Run:
         on_gpu = self.world.device.type == "cuda"
         (torch.cuda.manual_seed if on_gpu else torch.default_generator.manual_seed)(seed)
         for done in range(1, self.layout.accumulation + 1):
-            # A step of many passes can outlast the time that a scheduler gives us.
-            if done > 1 and self.world.greatest(self.signal)[0]:
+            batch = next(feed)
+            # A step of many passes, or a stalled read, can outlast the time that a scheduler gives.
+            if self.world.greatest(self.signal)[0]:
                 raise Abandoned
-            yield next(feed)
+            yield batch
             progress.move_to(self.step + done / self.layout.accumulation)
 
     def _finish_step(self, feed: Feed) -> None:

@@ -4,12 +4,14 @@ import gc
 import multiprocessing
 import os
 import signal
+import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
+from queue import SimpleQueue
 from typing import Any
 
 import torch
@@ -32,12 +34,15 @@ class Workers:
     """An iterator over the batches of `draws`. Each batch lasts until the next is asked for.
 
     A worker that dies or hangs is replaced. A draw always gives the same batch, so nothing is lost.
+    If the run is `stopping`, a batch that is late comes back empty.
     """
 
-    def __init__(self, dataset: Dataset, draws: Iterable[Draw], count: int) -> None:
+    def __init__(
+        self, dataset: Dataset, draws: Iterable[Draw], count: int, stopping: Callable[[], object]
+    ) -> None:
         draws = iter(draws)
         first = [next(draws)]
-        self.dataset, self.count = dataset, count
+        self.dataset, self.count, self.stopping = dataset, count, stopping
         self.ring = Ring(PREFETCH * count + 1, _room_for(dataset, first[0]))
         self._orders: Iterator[Order] = enumerate(chain(first, draws))
         self._awaited: deque[Order] = deque()
@@ -56,6 +61,8 @@ class Workers:
         if not self._awaited:
             raise StopIteration
         reply = self._receive(self._awaited[0][0] % self.count)
+        if reply is None:
+            return Batch({}, {})
         self._awaited.popleft()
         if isinstance(reply, UserError):
             raise reply
@@ -91,8 +98,11 @@ class Workers:
     def _receive(self, worker: int) -> Any:
         for attempt in range(1, ATTEMPTS + 1):
             with suppress(EOFError, OSError):
-                if self._lines[worker].poll(SECONDS_FOR_A_BATCH):
-                    return self._lines[worker].recv()
+                for _ in range(SECONDS_FOR_A_BATCH):
+                    if self._lines[worker].poll(1):
+                        return self._lines[worker].recv()
+                    if self.stopping():
+                        return None
             process = self._processes[worker]
             process.kill()
             process.join(1)
@@ -115,9 +125,19 @@ class Workers:
         gc.freeze()  # a collection would write to every inherited object, and so copy its page
         torch.set_num_threads(1)
         os.nice(5)  # the process that drives the device comes first
-        with suppress(EOFError, ConnectionError):
+        orders = SimpleQueue[Order]()
+
+        def take_orders() -> None:
+            # At once: with a large order and a large reply, each side would wait for the other.
+            with suppress(EOFError, OSError):
+                while True:
+                    orders.put(line.recv())
+            os._exit(0)
+
+        threading.Thread(target=take_orders, daemon=True).start()
+        with suppress(ConnectionError):
             while True:
-                number, draw = line.recv()
+                number, draw = orders.get()
                 try:
                     batch = self.dataset.load(draw)
                     line.send((self.ring.put(number, batch.tensors), batch.unreadable))
@@ -128,4 +148,4 @@ class Workers:
 def _room_for(dataset: Dataset, draw: Draw) -> int:
     """Bytes for a batch like `draw`, or with a pair more, judged from its first samples."""
     tensors = dataset.load(draw[:2]).tensors.values()
-    return 1 + sum(aligned(t.nbytes // len(t) * (len(draw) + 2)) for t in tensors)
+    return 1 + sum(aligned(t.nbytes // max(len(t), 1) * (len(draw) + 2)) for t in tensors)

@@ -71,7 +71,9 @@ def _tiff(file: BinaryIO, channels: int | None) -> Array | None:
     elif len(shape) == 3 and axes[:2] != "YX" and axes[1:] != "YX":
         return None
     is_deep_colour = page.photometric == tifffile.PHOTOMETRIC.RGB and page.bitspersample > 8
-    has_bands = page.samplesperpixel > 4 or (is_grey and page.samplesperpixel > 1 + has_alpha)
+    is_colour = page.photometric == tifffile.PHOTOMETRIC.RGB
+    has_bands = page.samplesperpixel > (1 + has_alpha if is_grey else 4)
+    has_bands |= is_colour and page.samplesperpixel == 4 and (channels or 4 - has_alpha) == 4
     is_upright = page.tags.valueof("Orientation", 1) == 1
     if has_bands or (is_deep_colour and is_upright and page.samplesperpixel in (3, channels)):
         return Array("TIFF", page.shape, page.asarray, page.axes[0] == "S")

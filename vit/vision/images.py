@@ -85,7 +85,12 @@ def describe(location: Location) -> Description:
             return Description(image.format, width, height, channels, is_photo=False)
         width, height = image.size[::-1] if _swaps_sides(_turn_upright(image)) else image.size
         channels = 1 if image.mode in ("1", "L", "LA") or _is_deep_grey(image) else 3
-        return Description(image.format or "", width, height, channels, not _is_deep_grey(image))
+        # A TIFF's further pages or fourth sample may be a model's channels.
+        may_have_bands = image.format == "TIFF" and (
+            vars(image)["is_animated"] or image.mode == "RGBA"
+        )
+        is_photo = not (_is_deep_grey(image) or may_have_bands)
+        return Description(image.format or "", width, height, channels, is_photo)
 
 
 def bit_depth_of(location: Location, channels: int) -> int | None:

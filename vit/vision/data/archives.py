@@ -3,6 +3,7 @@
 import gzip
 import json
 import lzma
+import re
 import tarfile
 import zipfile
 import zlib
@@ -16,7 +17,7 @@ from typing import IO, Any, NamedTuple
 from ...console import say
 from ...errors import UserError
 from .index import MAX_FILE_BYTES, Member
-from .names import IMAGES, folder_for, member_name
+from .names import ARCHIVES, IMAGES, folder_for, is_shard, member_name
 from .stream import Sample
 
 LABEL_FILES = (".cls", ".json")
@@ -43,8 +44,9 @@ def read_archive(path: Path, in_place: bool = False) -> Iterator[Sample]:
     with _naming_damage(path), path.open("rb") as file:
         is_zip = file.peek(2)[:2] == b"PK" and not in_place and zipfile.is_zipfile(path)
         entries = _zip_entries(file) if is_zip else _tar_entries(file, in_place)
-        # In WebDataset, the files of a sample share a stem and lie together.
-        for _, group in groupby(_unnested(entries, in_place), lambda e: e.name.rpartition(".")[0]):
+        # The files of a sample lie together. In WebDataset, their names agree up to the first dot.
+        suffix = re.compile(r"\.[^/]*$" if is_shard(path.name) and not is_zip else r"\.[^/.]*$")
+        for _, group in groupby(_unnested(entries, in_place), lambda e: suffix.sub("", e.name)):
             images, label = list[Sample](), None
             for entry in group:
                 if entry.name.lower().endswith(IMAGES):
@@ -53,6 +55,10 @@ def read_archive(path: Path, in_place: bool = False) -> Iterator[Sample]:
                     images.append(Sample(entry.name, entry.open().read() if is_read else place))
                 elif entry.name.endswith(LABEL_FILES) and entry.size <= MAX_LABEL_BYTES:
                     label = label or _label_in(entry)
+                elif entry.name.lower().endswith(ARCHIVES):
+                    say(f"WARNING: {entry.name} in {path} is left out. To use it, unpack {path}.")
+            if len(images) > 1:  # an array beside a picture is its embedding, or the like
+                images = [image for image in images if not image.name.endswith(".npy")] or images
             yield from (image._replace(label=label) for image in images) if label else images
 
 

@@ -11,6 +11,9 @@ ARCHIVES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip", ".parquet"
 TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")  # and every hidden name
 SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+SHARD = re.compile(
+    r"(^|[-_./]|part|batch|shard|chunk|images|data|train|val|test)\d+\.[a-z.]+2?$|\.parquet$"
+)
 PACK = "pack.json"  # marks a folder as a pack
 
 
@@ -25,10 +28,8 @@ def member_name(stored: str) -> str | None:
 
 
 def is_shard(archive: str) -> bool:
-    """Whether it is numbered as a part of a dataset, like train-0012.tar."""
-    return archive.lower().endswith(".parquet") or bool(
-        re.search(r"(^|[-_./])\d+\.[a-z.]+2?$", archive)
-    )
+    """Whether it is a part of a dataset, like train-0012.tar, and not a class like n0144.tar."""
+    return bool(SHARD.search(archive.lower()))
 
 
 def folder_for(archive: str) -> str:

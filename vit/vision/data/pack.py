@@ -3,9 +3,11 @@
 import hashlib
 import io
 import json
+import os
 import shutil
 import tarfile
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain, count, islice
 from pathlib import Path
@@ -37,7 +39,10 @@ def write_pack(
             found = read_record(folder)
             is_same = record.items() <= found.items()
             require(
-                is_same, f"{folder} holds a pack of other images or sizes. Choose another --out."
+                is_same,
+                f"{folder} holds a pack of other images or sizes, or of files that have changed "
+                "since. "
+                " Choose another --out.",
             )
             if "shards" in found:
                 return
@@ -102,7 +107,9 @@ def _add(tar: tarfile.TarFile, name: str, content: bytes) -> int:
 
 
 def _described(sample: Sample) -> dict[str, str]:
-    return {"name": sample.name} | ({"label": sample.label} if sample.label else {})
+    """For other readers. Ours goes by the index."""
+    label = sample.label or (sample.name.count("/") == 1 and sample.name.partition("/")[0])
+    return {"name": sample.name} | ({"label": label} if label else {})
 
 
 def _suffix(name: str, content: bytes) -> str:
@@ -136,4 +143,10 @@ def as_stream(files: ImageFiles) -> Stream:
         for n in range(len(files)):
             yield Sample(files.name(n), files.location(n), files.stated_label(n))
 
-    return Stream(files.root, files.fingerprint(), samples, len(files))
+    # The fingerprint alone would miss a file that was mended since an earlier pack.
+    stamps = 0
+    for path in files.archives or map(files.path, range(len(files))):
+        with suppress(OSError):
+            status = os.stat(path)  # noqa: PTH116 (Path is slow)
+            stamps += status.st_size + status.st_mtime_ns
+    return Stream(files.root, (files.fingerprint(), stamps), samples, len(files))

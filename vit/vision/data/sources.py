@@ -3,6 +3,8 @@
 import glob
 import os
 import re
+from functools import cache
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -20,12 +22,15 @@ from .stored_index import read_index
 from .stream import Stream
 from .tables import read_table
 
-MAX_ILLUSTRATIONS = 10  # loose images beside a dataset's shards, such as those of its README
+MAX_ILLUSTRATIONS = 10
+WILDCARD = r"[*?{]"
 
 
 def find_images(source: str | Path, without: str | Path | None = None) -> ImageFiles:
     """A folder's listing leaves out what lies in `without`."""
     path, inner = _split_path(Path(source).expanduser())
+    if path.name.lower().endswith(TABLES) and inner:
+        return read_table(path, split=inner)
     found = _open(path, Path(without).expanduser() if without else None)
     files = _packed(found) if isinstance(found, Stream) else found
     if inner:
@@ -74,11 +79,11 @@ def _open(path: Path, without: Path | None) -> ImageFiles | Stream:
     if str(path).startswith(downloads.PREFIX):
         return downloads.downloadable(str(path))
     if not path.exists():
-        return _listed(*_matches(path))
+        return _listed(*_matches(path), without)
     if (path / PACK).is_file():
         return read_index(path, path)
     if path.is_dir():
-        return _listed(path, list(walk(path, without)))
+        return _listed(path, list(walk(path, without)), without)
     if name == imagenet.SOLUTION.lower():
         files = find_images(imagenet.images_beside(path))
         return files if files.classes else imagenet.with_solution(files, path)
@@ -89,24 +94,45 @@ def _open(path: Path, without: Path | None) -> ImageFiles | Stream:
     )
 
 
-def _listed(root: Path, names: list[str]) -> ImageFiles | Stream:
+def _listed(root: Path, names: list[str], without: Path | None) -> ImageFiles | Stream:
     """Archives count where there are no images: beside them, they are what was unpacked."""
     require(names, f"There are no images in {root}.")
     archives = [name for name in names if name.lower().endswith(ARCHIVES)]
     if not archives:
         return ImageFiles.of(root, names)
     images = list(set(names) - set(archives))
-    if len(images) > (MAX_ILLUSTRATIONS if all(map(is_shard, archives)) else 0):
+    if images and not _are_illustrations(root, images, archives):
         say(f"Reading the images in {root}, and not its archives, such as {min(archives)}.")
         return ImageFiles.of(root, images)
     if images:
         say(f"Reading the shards in {root}, and not its loose images, such as {min(images)}.")
-    return open_archives(root, archives)
+    return open_archives(root, _apart_from(root, archives, without) if without else archives)
+
+
+def _are_illustrations(root: Path, images: list[str], archives: list[str]) -> bool:
+    """Such as the README's, beside a dataset's shards."""
+    if len(images) > MAX_ILLUSTRATIONS or not all(map(is_shard, archives)):
+        return False
+    loose, packed = (sum((root / n).stat().st_size for n in names) for names in (images, archives))
+    return loose < packed and not any(name.lower().endswith(".zip") for name in archives)
+
+
+def _apart_from(root: Path, archives: list[str], other: Path) -> list[str]:
+    """Without the other split's. Once they are packed, their images cannot be told apart."""
+    theirs = {other.resolve()}
+    if re.search(WILDCARD, str(other)) and not other.exists():
+        folder, names = _matches(other)
+        theirs = {(folder / name).resolve() for name in names}
+    paths = {name: (root / name).resolve() for name in archives}
+    kept = [name for name, path in paths.items() if theirs.isdisjoint([path, *path.parents])]
+    if 0 < len(kept) < len(archives):
+        say(f"{len(archives) - len(kept)} archives in {root} belong to the other split.")
+    return kept or archives
 
 
 def _matches(pattern: Path) -> tuple[Path, list[str]]:
     """The files of a pattern with `*`, or with WebDataset's `{000..127}`, and their folder."""
-    fixed = re.split(r"[*?{]", str(pattern))[0]
+    fixed = re.split(WILDCARD, str(pattern))[0]
     root = Path(fixed[: fixed.rfind("/") + 1])
     rest = str(pattern.relative_to(root))
     if numbers := re.search(r"\{(\d{1,9})\.\.(\d{1,9})\}", rest):
@@ -135,7 +161,8 @@ def _packed(stream: Stream) -> ImageFiles:
 def _without_wrapping_folders(files: ImageFiles) -> ImageFiles:
     """An archive of flowers/rose/1.jpg and flowers/tulip/1.jpg has the classes rose and tulip."""
     first, last = files.name(0), files.name(len(files) - 1)
-    shared = os.path.commonpath([first.rpartition("/")[0], last.rpartition("/")[0]])
+    folders = zip(first.split("/")[:-1], last.split("/")[:-1], strict=False)
+    shared = "/".join(part for part, _ in takewhile(lambda two: two[0] == two[1], folders))
     if shared and not any("/" in name[len(shared) + 1 :] for name in (first, last)):
         shared = shared.rpartition("/")[0]  # the innermost may be the only class
     return files.take(np.arange(len(files)), shared) if shared else files
@@ -160,9 +187,8 @@ def _places(files: ImageFiles, numbers: dict[str, int]) -> np.ndarray:
 
 
 def _path_hashes(files: ImageFiles) -> np.ndarray:
-    root = str(files.root.resolve()).rstrip("/")
-    paths = (
-        os.path.normpath(Path(root, name)) if name[0] in "/." else f"{root}/{name}"
-        for name in files.names()
+    real = cache(lambda folder: os.path.realpath(files.root / folder))
+    parts = (name.rpartition("/") for name in files.names())
+    return np.fromiter(
+        (hash((real(folder), name)) for folder, _, name in parts), np.int64, len(files)
     )
-    return np.fromiter(map(hash, paths), np.int64, len(files))

@@ -3,15 +3,15 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import compress, islice, repeat
 from pathlib import Path
 
 from ...console import say
 from ...errors import UserError, require
 from ...lines import read_blocks, tidy
 from .index import ImageFiles
-from .names import IMAGES
+from .names import IMAGES, SPLITS
 
 LABEL_COLUMNS = ("label", "labels", "class", "class_name", "category", "target", "cls")
 ROWS_JUDGED = 50
@@ -20,7 +20,7 @@ DELIMITERS = "\t;,|"
 Row = tuple[int, list[str]]  # with the number of its last line
 
 
-def read_table(path: Path) -> ImageFiles:
+def read_table(path: Path, split: str | None = None) -> ImageFiles:
     """Paths are relative to the table. Rows above the first with a path are its header."""
     delimiter = max(DELIMITERS, key=lambda delimiter: _fitness(path, delimiter))
     head = [cells for _, cells in islice(_rows(path, delimiter), ROWS_JUDGED)]
@@ -29,10 +29,10 @@ def read_table(path: Path) -> ImageFiles:
         raise UserError(f"{path} has no column of image files, such as cats/1.jpg.")
     column = next(n for n, cell in enumerate(head[first]) if _is_image(cell))
     header = next((cells for cells in head[:first][::-1] if any(cells[column : column + 1])), [])
-    label_column = _label_column(path, header, head[first:], column)
+    titles = [re.sub(r"\W+", "_", title.lower()) for title in header]
     width = max(len(header) if sum(map(bool, header)) > 1 else len(head[first]), column + 1)
 
-    names, labels = [], []
+    rows = []
     for line, cells in islice(_rows(path, delimiter), first, None):
         cells += [""] * (width - len(cells))
         if not any(cells) or cells[: len(header)] == header != []:
@@ -45,9 +45,15 @@ def read_table(path: Path) -> ImageFiles:
             not any(cells[width:]),
             f"{path}, line {line} has too many cells. A cell with {delimiter!r} needs quotes.",
         )
-        names.append(cells[column].replace("\\", "/").removeprefix("./"))
-        labels.append(None if label_column is None else _label(cells[label_column]))
-    files = ImageFiles.of(path.parent, names, labels)
+        rows.append(cells)
+    columns = {n: [cells[n] for cells in rows] for n in range(width) if n != column}
+    wanted = _rows_of_split(path, columns, split)
+    names = [cells[column].replace("\\", "/").removeprefix("./") for cells in rows]
+    labels = map(_label, _labels(titles, columns) or [""] * len(rows))
+    listed: dict[str, str | None] = {}
+    for name, label in compress(zip(names, labels, strict=True), wanted):
+        require(listed.setdefault(name, label) == label, f"{path} gives {name} two labels.")
+    files = ImageFiles.of(path.parent, list(listed), list(listed.values()))
     require(
         any(Path(files.path(index)).exists() for index in files.spread(ROWS_JUDGED)),
         f"{path} lists files that are not there, such as {files.path(0)}. "
@@ -83,17 +89,29 @@ def _is_image(cell: str) -> bool:
     return cell.lower().endswith(IMAGES)
 
 
-def _label_column(path: Path, header: list[str], rows: list[list[str]], paths: int) -> int | None:
-    titles = [re.sub(r"\W+", "_", title.lower()) for title in header]
+def _rows_of_split(path: Path, columns: dict[int, list[str]], split: str | None) -> Iterable[bool]:
+    """Takes the column that names splits out of `columns`."""
+    for number, cells in columns.items():
+        if (found := {cell.lower() for cell in set(cells)} - {""}) and found <= SPLITS:
+            require(
+                split in found if split else len(found) == 1,
+                f"{path} has the splits {', '.join(sorted(found))}. Name one: {path / min(found)}",
+            )
+            return [split in (None, cell.lower()) for cell in columns.pop(number)]
+    require(not split, f"{path} has no column of splits, so it has no {split}.")
+    return repeat(True)
+
+
+def _labels(titles: list[str], columns: dict[int, list[str]]) -> list[str] | None:
     for title in LABEL_COLUMNS:
-        if title in titles:
-            return titles.index(title)
-    others = {n for cells in rows for n, cell in enumerate(cells) if cell and n != paths}
-    # pandas writes its row numbers first, under no title.
-    others -= {0} if titles[:1] == [""] else set()
+        if title in titles and titles.index(title) in columns:
+            return columns[titles.index(title)]
+    # Ids do not repeat. In a table of a few rows, nor need labels.
+    repeating = [cells for cells in columns.values() if any(cells) and len(set(cells)) < len(cells)]
+    others = repeating or [cells for cells in columns.values() if any(cells) and len(cells) < 4]
     if len(others) > 1:
-        say(f"{path} has several columns that may hold labels. To use one, title it `label`.")
-    return others.pop() if len(others) == 1 else None
+        say("Several columns of the table may hold labels. To use one, title it `label`.")
+    return others[0] if len(others) == 1 else None
 
 
 def _require_one_spelling(path: Path, classes: list[str]) -> None:
