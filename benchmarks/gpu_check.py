@@ -18,11 +18,11 @@ from typing import Any
 import torch
 from jsonargparse import auto_cli
 
-from vit.train.hardware import cores
+from vit.parallel import cores
 from vit.train.run_folder import RunFolder, read_rows
 from vit.vision.data.sources import find_images
 
-from . import embed, finetune_step, loader, pretrain_step
+from . import decode, embed, finetune_step, loader, pretrain_step, translator_step
 from .photos import write_jpegs
 from .race import publish
 
@@ -67,6 +67,8 @@ def plan(data: str, scratch: Path) -> dict[str, Callable[[], Any]]:
             "finetune_step": partial(finetune_step.run, "finetune-cifar", **small),
             "pretrain_run": partial(whole_run, data, scratch / "run", short),
             "embed": partial(embed.run, data, "tiny", rounds=1),
+            "translator_step": partial(translator_step.run, batch_size=64, rounds=1, steps=1),
+            "decode": partial(decode.run, sentences=1, rounds=1),
             "pretrain_loader": partial(loader.run, data, "pretrain", 1, 1),
             "finetune_loader": partial(loader.run, data, "finetune", 1, 1),
         }
@@ -80,6 +82,8 @@ def plan(data: str, scratch: Path) -> dict[str, Callable[[], Any]]:
             whole_run, data, scratch / "run", [*settings, "--train.compile=true"]
         ),
         "embed": partial(embed.run, many, precision="bf16", rounds=5),
+        "translator_step": translator_step.run,
+        "decode": decode.run,
         "pretrain_loader": partial(loader.run, data, "pretrain", 5, 1),
         "finetune_loader": partial(loader.run, data, "finetune", 5, 1),
     }

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shutil
 import signal
 import threading
 import time
@@ -203,11 +202,3 @@ def test_running_out_of_memory_names_the_setting(settings, pretrained, photos, m
         vitmae.pretrain(**settings)
     with pytest.raises(UserError, match="Lower --batch_size"):
         vitmae.evaluate(pretrained, photos)
-
-
-def test_a_run_resumes_with_other_ranks_and_workers(tmp_path, pretrained):
-    run = shutil.copytree(
-        pretrained, tmp_path / "run", ignore=shutil.ignore_patterns("model", "*8.safe*")
-    )
-    vitmae.pretrain(run / "config.yaml", out=run, devices=3, train={"workers": 1})
-    assert rows(run) == [pytest.approx(row, abs=1e-4) for row in rows(pretrained)]

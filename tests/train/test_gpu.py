@@ -6,7 +6,7 @@ import torch
 
 import vitmae
 from mae.bench import timed_step
-from tests.helpers import losses, rows, tiny, tiny_mae
+from tests.helpers import losses, rows, tiny, tiny_mae, tiny_text
 from vit import UserError
 from vit.train.config import TrainConfig
 
@@ -118,3 +118,19 @@ def test_using_a_model_gives_what_the_cpu_gives(pretrained, finetuned, colours):
         return scores, features, picture
 
     torch.testing.assert_close(results("cuda"), results("cpu"), rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 0.1), ("fp16", 0.1)])
+def test_a_translator_trains_as_on_the_cpu(tmp_path, numbers, precision, tolerance):
+    settings = tiny_text(data=numbers / "train", val=numbers / "val", model__dropout=0, devices=1)
+    settings |= {"train.precision": precision}
+    vitmae.train_translator(out=tmp_path / "cpu", **settings)
+    vitmae.train_translator(out=tmp_path / "gpu", **settings | {"train.device": "cuda"})
+    assert losses(tmp_path / "gpu") == pytest.approx(losses(tmp_path / "cpu"), abs=tolerance)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_search_finds_what_it_does_on_the_cpu(translator, numbers, precision):
+    lines = (numbers / "val.en").read_text().splitlines()
+    ours = vitmae.translate(translator, lines, precision=precision, device="cuda")
+    assert ours == vitmae.translate(translator, lines, device="cpu")

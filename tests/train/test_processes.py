@@ -117,7 +117,7 @@ def test_two_torchrun_agents_restart_after_a_rank_is_killed(tmp_path, photos):
     try:
         wait_until(lambda: len(rows(out)) > 12)
         os.kill(descendants(agents[1].pid)[0], signal.SIGKILL)
-        assert [agent.wait(150) for agent in agents] == [0, 0], log.read_text()
+        assert [agent.wait(90) for agent in agents] == [0, 0], log.read_text()
     finally:
         for agent in agents:
             agent.terminate()

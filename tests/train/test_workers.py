@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import torch
 
 from vit.train.feed import Feed
@@ -25,3 +27,10 @@ def test_large_orders_and_large_replies_do_not_block_each_other():
     draws = [Draw.of([0, 0]), *5 * [Draw.of(30_000 * [9])]]
     with Feed(Growing(), draws, torch.device("cpu"), workers=1) as feed:
         assert [len(batch["wide"]) for batch in feed] == list(map(len, draws))
+
+
+def test_batches_need_no_room_in_dev_shm():
+    with Feed(Growing(), 4 * [Draw.of([1, 2])], torch.device("cpu"), workers=2) as feed:
+        before = Path("/proc/self/maps").read_text()
+        assert len(list(feed)) == 4
+        assert "/dev/shm/torch" not in before + Path("/proc/self/maps").read_text()

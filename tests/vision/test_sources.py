@@ -1,6 +1,9 @@
+import sys
+
 import pytest
 
 from vit import UserError
+from vit.vision.data.index import ImageFiles
 from vit.vision.data.sources import find_images, find_splits
 
 
@@ -61,3 +64,10 @@ def test_the_fingerprint_follows_names_and_content_but_not_the_place(tmp_path):
         find_images(tmp_path / n).fingerprint() for n in ("a", "moved", "renamed", "other")
     )
     assert a == moved and a not in others
+
+
+def test_the_index_holds_no_object_for_each_image(tmp_path):
+    before = sys.getallocatedblocks()
+    files = ImageFiles.of(tmp_path, [f"{n}.jpg" for n in range(50_000)], 25_000 * ["a", "b"])
+    assert sys.getallocatedblocks() - before < 1000
+    assert (files.name(49_999), files.stated_label(49_999)) == ("9999.jpg", "b")

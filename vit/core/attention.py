@@ -63,7 +63,8 @@ def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tenso
     keys, fp32_inference = k.shape[2], q.dtype == torch.float32 and not torch.is_grad_enabled()
     if q.device.type == "cpu" and keys <= MAX_EXPLICIT_KEYS and not fp32_inference:
         return attention_weights(q, k, mask) @ v
-    if q.is_cuda and keys <= MAX_SHORT_KEYS:
+    # Masks come with lengths that change, for each of which cuDNN would build a kernel.
+    if q.is_cuda and (keys <= MAX_SHORT_KEYS or mask is not None):
         with sdpa_kernel(SHORT_KERNELS):
             return F.scaled_dot_product_attention(q, k, v, attn_mask=mask)
     return F.scaled_dot_product_attention(q, k, v, attn_mask=mask)

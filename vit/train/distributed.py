@@ -2,6 +2,8 @@
 
 import os
 import re
+import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -97,16 +99,16 @@ def joined(device: torch.device) -> Iterator[World]:
         require_gpus(local_size)
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
         torch.cuda.set_device(device)
-    dist.init_process_group(
-        "nccl" if on_gpu else "gloo",
-        os.environ.get(RENDEZVOUS_VARIABLE, "env://"),
-        PATIENCE_IN_A_STEP,
-        size,
-        rank,
-        device_id=device if on_gpu else None,
-    )
     console.quiet = rank != 0
     try:
+        dist.init_process_group(
+            "nccl" if on_gpu else "gloo",
+            timeout=PATIENCE_IN_A_STEP,
+            world_size=size,
+            rank=rank,
+            store=_fresh_store(rank, size),
+            device_id=device if on_gpu else None,
+        )
         hosts = dist.new_group(backend="gloo", timeout=PATIENCE_BETWEEN_STEPS)
         yield World(device, rank, size, local_size, hosts)
     except RuntimeError as error:
@@ -119,7 +121,30 @@ def joined(device: torch.device) -> Iterator[World]:
         ) from None
     finally:
         console.quiet = False
-        dist.destroy_process_group()
+        if dist.is_initialized():
+            dist.destroy_process_group()
+
+
+def _fresh_store(rank: int, size: int) -> dist.Store:
+    """The ranks' store, under a prefix that no earlier start has used.
+
+    torchrun keeps its store over a restart, with the addresses of the dead ranks in it. Its count
+    of restarts differs from machine to machine, so rank 0 hands a random prefix to each that asks.
+    """
+    address = os.environ.get(RENDEZVOUS_VARIABLE, "env://")
+    store, _, _ = next(dist.rendezvous(address, rank, size, timeout=PATIENCE_IN_A_STEP))
+    store.set_timeout(PATIENCE_IN_A_STEP)
+    token, deadline = uuid.uuid4().hex, time.monotonic() + PATIENCE_IN_A_STEP.total_seconds()
+    if rank:
+        store.set(f"asks/{rank}", token)
+        token = store.get(f"answers/{token}").decode()
+        store.add(token, 1)
+    while not rank and store.add(token, 0) < size - 1:
+        require(time.monotonic() < deadline, "Some ranks did not start.")
+        for other in range(1, size):
+            store.set(f"answers/{store.get(f'asks/{other}').decode()}", token)
+        time.sleep(0.02)
+    return dist.PrefixStore(token, store)
 
 
 def require_gpus(count: int) -> None:

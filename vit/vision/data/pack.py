@@ -41,8 +41,7 @@ def write_pack(
             require(
                 is_same,
                 f"{folder} holds a pack of other images or sizes, or of files that have changed "
-                "since. "
-                " Choose another --out.",
+                "since. Choose another --out.",
             )
             if "shards" in found:
                 return
