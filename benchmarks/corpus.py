@@ -58,7 +58,7 @@ def start(folder: Path, name: str, steps: int) -> dict[str, float]:
     return {"seconds_to_first_step": round(seconds[0], 1), "peak_memory_gb": round(peak / 1e6, 2)}
 
 
-def run(pairs: int = 4_500_000, steps: int = 100) -> dict[str, Any]:
+def run(pairs: int = 4_500_000, steps: int = 400) -> dict[str, Any]:
     """Two runs on generated text, of which the second finds the cache. Linux only.
 
     Args:

@@ -8,6 +8,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -93,17 +94,18 @@ def run(
         def attempt(task: str, out: Path, moment: str | None) -> bool:
             """Whether the run came to its end."""
             process = context.Process(target=train, args=(task, data, out, steps))
+            earlier = _drafts(out)
             process.start()
             start = time.monotonic()
             process.join(chance.uniform(0.02, 0.6) * seconds[task] if moment else None)
-            while moment == "in a save" and process.is_alive() and not _is_saving(out):
+            while moment == "in a save" and process.is_alive() and not _drafts(out) - earlier:
                 time.sleep(0.0005)
             if process.is_alive():
                 os.kill(process.pid, signal.SIGKILL)
             process.join()
             seconds.setdefault(task, time.monotonic() - start)
             if process.exitcode == -signal.SIGKILL:
-                landed["in a save" if _is_saving(out) else "elsewhere"] += 1
+                landed["in a save" if _drafts(out) - earlier else "elsewhere"] += 1
             elif process.exitcode:
                 raise RuntimeError(out.with_suffix(".log").read_text())
             return process.exitcode == 0
@@ -127,8 +129,13 @@ def run(
     return {"kills": dict(landed), "runs_equal_to_an_unbroken_one": dict(finished)}
 
 
-def _is_saving(run: Path) -> bool:
-    return any((run / "checkpoints").glob(".step-*.partial"))
+def _drafts(run: Path) -> set[tuple[Path, int]]:
+    """Checkpoints that are being written, or whose writer was killed."""
+    drafts = set()
+    for path in (run / "checkpoints").glob(".step-*.partial"):
+        with suppress(FileNotFoundError):
+            drafts.add((path, path.stat().st_mtime_ns))
+    return drafts
 
 
 if __name__ == "__main__":

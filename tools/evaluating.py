@@ -116,12 +116,16 @@ def _score_images(
 def _score_text(
     translator: "Translator", data: str | Path, options: _TextOptions, evaluator: "Evaluator"
 ) -> dict[str, Any]:
+    from vit.text.languages import CODES, language_of
     from vit.text.pairs import ParallelText
     from vit.text.task import HeldOut, Translation
 
     own = translator.config.source, translator.config.target
     source, target = options.source or own[0], options.target or own[1]
-    require((target, source) != own, f"This model translates from {target} to {source} only.")
+    # Files may call a language anything, but not by another language's name.
+    for given, known in zip(map(language_of, (source, target)), map(language_of, own), strict=True):
+        is_other = (target, source) == own or (given != known and {given, known} <= CODES.keys())
+        require(not is_other, f"This model translates from {own[0]} to {own[1]} only.")
     held_out = HeldOut(ParallelText(data, source, target, options.encoding), translator)
     task = Translation(translator, held_out.corpus)
     task.search, task.tokenize = options.search, options.tokenize

@@ -72,6 +72,7 @@ def resolve(kind: type[C], recipe: str | Path, overrides: dict[str, Any]) -> C:
                 written[f"model.{name}"] = None
         merged = parser.parse_object(given, namespace=written)
     except ArgumentError as error:
-        raise UserError(str(error)) from None
+        is_foreign = str(recipe) in list_recipes() and "does not accept" in str(error)
+        raise UserError(f"{error}" + f" Is {recipe} for another command?" * is_foreign) from None
     del merged["config"]
     return kind(**vars(parser.instantiate(merged)))

@@ -43,14 +43,14 @@ def translate_file(
         data: A text file, gzipped or not. By default, standard input.
         beam: Hypotheses followed at once. 1 is greedy.
         length_penalty: A higher one favours longer translations.
-        n_best: Translations to rank. With more than one, each line is printed as JSON.
+        n_best: Translations to rank, as JSON. The beam widens to hold them.
         encoding: Of all the text that has no byte-order mark.
         precision: auto is faster where the hardware has bf16, and changes a few translations.
         device: auto takes a GPU if there is one.
     """
     from vit.lines import blocks_of_lines, read_blocks
 
-    search = Search(max(beam, n_best) if beam > 0 else beam, length_penalty, n_best)
+    search = Search(beam, length_penalty, n_best)
     path = None if data in (None, "-") else Path(str(data)).expanduser()
     require(path is None or (path.exists() and not path.is_dir()), f"There is no file at {data}.")
     translator = load_translator(model, precision, device)

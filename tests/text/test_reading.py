@@ -94,6 +94,9 @@ def test_files_of_unequal_length_are_refused_with_both_counts(tmp_path):
         [("id", "de", "en", "note"), *((str(n), de, en) for n, (en, de) in enumerate(PAIRS))],
         [(str(n), *pair) for n, pair in enumerate(PAIRS)],
         [("ID", "German sentence", "text_en"), *(("x", de, en) for en, de in PAIRS)],
+        [("de-DE", "English (US)"), *(pair[::-1] for pair in PAIRS)],
+        [("Topic", "Sentence", "Translation"), *(("Daily life", *pair) for pair in PAIRS)],
+        [("Original", "Übersetzung"), *PAIRS],
         [(f"s{n}", *pair) for n, pair in enumerate(PAIRS)],
         [(*pair, "CC BY") for pair in PAIRS],
     ],
@@ -134,8 +137,10 @@ def test_a_leading_credit_and_unbreakable_spaces_change_nothing(tmp_path):
 
 
 def test_a_header_of_other_languages_is_refused(tmp_path):
-    with pytest.raises(UserError, match="names de and en, and not fr and en"):
+    with pytest.raises(UserError, match="has de and en, not fr and en"):
         read(table(tmp_path / "t.tsv", [("en", "de"), *PAIRS]), "fr", "en")
+    with pytest.raises(UserError, match="has en and zh, not en and de"):
+        read(table(tmp_path / "en-zh.tsv", PAIRS))
 
 
 @pytest.mark.parametrize("name", ["eng-deu.tsv", "deu.txt"])

@@ -142,8 +142,9 @@ def test_init_brings_the_vocabulary_the_languages_and_the_weights(tmp_path, tran
     assert vitmae.translate(tmp_path, SOURCES) == vitmae.translate(translator, SOURCES)
 
 
-def test_the_wrong_kind_of_model_is_named(translator, pretrained, photos, tmp_path):
+def test_the_wrong_kind_of_model_or_input_is_named(translator, pretrained, photos, tmp_path):
     for message, call in {
+        "Line 2 is nan": lambda: vitmae.translate(translator, ["one", float("nan")]),
         "is not a translator": lambda: vitmae.translate(pretrained, "one"),
         "is a translator, and takes no images": lambda: vitmae.embed(translator, photos),
         "use --to ctranslate2": lambda: vitmae.export(translator, "timm", tmp_path / "a"),

@@ -197,6 +197,7 @@ def test_a_csv_as_spreadsheets_save_it(tmp_path, colours, header, row, encoding)
         ("b.png,cat\n", "relative to its own folder"),
         ("a.png,cat\rb.png,Cat.\r", "'Cat.' and 'cat'"),
         ("a.png,cat\nb.png,\n", "has no label"),
+        ("a.png,cat,Ann\nb.png,cat,Ann\n", "has no label"),
         ("a.png,cat\na.png,dog\n", "two labels"),
         ("a.png,cat,train\nb.png,dog,Test\n", "has the splits test, train"),
     ],

@@ -85,7 +85,7 @@ def test_other_files_and_other_packs_are_not_overwritten(tmp_path, colours, phot
     before = stored(vitmae.pack(colours, tmp_path / "pack"))
     for arguments, message in [
         ((photos, tmp_path / "pack"), "other images"),
-        ((colours, tmp_path / "pack", 8), "other images or sizes"),
+        ((colours, tmp_path / "pack", 8), "another --short_side"),
         ((colours, tmp_path), "not empty"),
     ]:
         with pytest.raises(UserError, match=message):

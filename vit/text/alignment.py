@@ -31,7 +31,7 @@ def alignment_picture(
     """A column for each token of `sentence`, and a row for each token of its translation."""
     model, tokenizer = translator.model, translator.tokenizer
     depth, limit = model.config.depth, min(model.config.longest_source, MAX_TOKENS)
-    require(layer is None or -depth <= layer < depth, f"There is no layer {layer} of {depth}.")
+    require(layer is None or -depth <= layer < depth, f"layer must be from 0 to {depth - 1}.")
     (source,) = tokenizer.encode([tidy(sentence)])
     require(1 < len(source) <= limit, f"A heat map takes one sentence, of under {limit} tokens.")
     (found,) = beam_search(model, [source], Search())

@@ -95,7 +95,7 @@ class TranslationConfig(RunConfig):
             self.model.translator()  # refuses an impossible model before any slow import
 
 
-@dataclass(frozen=True)
+@dataclass
 class Search:
     """The defaults are the paper's."""
 
@@ -104,8 +104,10 @@ class Search:
     n_best: int = 1
 
     def __post_init__(self) -> None:
-        require(1 <= self.beam <= MAX_BEAM, f"beam must be from 1 to {MAX_BEAM}.")
-        require(1 <= self.n_best <= self.beam, f"n_best must be from 1 to the beam, {self.beam}.")
+        for name, value in {"n_best": self.n_best, "beam": self.beam}.items():
+            is_valid = isinstance(value, int) and 1 <= value <= MAX_BEAM
+            require(is_valid, f"{name} must be a whole number from 1 to {MAX_BEAM}.")
+        self.beam = max(self.beam, self.n_best)
         require(
             math.isfinite(self.length_penalty) and 0 <= self.length_penalty <= 10,
             "length_penalty must be from 0 to 10.",

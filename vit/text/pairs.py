@@ -74,5 +74,10 @@ def _find(path: Path, languages: tuple[str, str]) -> list[Path]:
         found = [next(filter(Path.is_file, side), None) for side in choices]
         if found[0] and found[1]:
             return [found[0], found[1]]
+    if path.is_dir():
+        inside = sorted(path.glob(f"*.{languages[0]}")) or [path / "train"]
+        raise UserError(
+            f"{path} is a folder. Name a TSV or a prefix, like {inside[0].with_suffix('')}."
+        )
     wanted = " and ".join(f"{min(prefixes, key=len)}.{language}" for language in languages)
     raise UserError(f"There is no parallel text at {path}: it takes a TSV file, or {wanted}.")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..errors import require
 from ..lines import MAX_LINE, read_lines, tidy
-from .columns import has_letters, likely_columns, named_columns
+from .columns import has_letters, is_header, likely_columns, named_columns
 
 ROWS_JUDGED = 1000
 # The csv module would accept, and mangle, the quotation marks of a plain corpus.
@@ -23,13 +23,14 @@ def read_table(
     rows = _rows(path, encoding)
     head = list(islice(rows, ROWS_JUDGED))
     filled = [(line, cells) for line, cells in head if sum(map(bool, cells)) > 1]
-    require(filled, f"{path} has no line with two sentences and a tab between them.")
+    require(filled, f"{path} has no line with two sentences and a tab. Save it tab-separated.")
     width = Counter(len(cells) for _, cells in filled).most_common(1)[0][0]
     header_line, header = filled[0]
-    if columns := named_columns(path, header, languages):
+    columns = None
+    if is_header(header, languages):
         head, width = [row for row in head if row[0] > header_line], len(header)
-    else:
-        columns = likely_columns(path, [cells[:width] for _, cells in filled], languages)
+        columns, filled = named_columns(path, header, languages), filled[1:]
+    columns = columns or likely_columns(path, [cells[:width] for _, cells in filled], languages)
     for line, cells in chain(head, rows):
         cells += [""] * (width - len(cells))
         yield line, None if any(cells[width:]) else (cells[columns[0]], cells[columns[1]])

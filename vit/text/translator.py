@@ -1,5 +1,6 @@
 """A model with its vocabulary: from text to text."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from heapq import nlargest
@@ -21,6 +22,7 @@ from .search import Hypothesis, beam_search
 from .tokenizer import Tokenizer
 
 BEAM_TOKENS = {"cpu": 8192, "cuda": 32768}  # source tokens times beams, in one batch
+SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Candidate(NamedTuple):
@@ -59,10 +61,13 @@ class Translator:
     def n_best(
         self, sentence: str, n: int = 4, beam: int = 4, length_penalty: float = 0.6
     ) -> list[Candidate]:
-        return self.search([sentence], Search(max(beam, n), length_penalty, n))[0]
+        return self.search([sentence], Search(beam, length_penalty, n))[0]
 
     def search(self, lines: Sequence[str], search: Search) -> list[list[Candidate]]:
         """Each line's best translations, best first. A blank line has one, which is blank."""
+        for number, line in enumerate(lines):
+            require(isinstance(line, str), f"Line {number + 1} is {line!r:.40}, and not a string.")
+            require(not SURROGATE.search(line), f"Line {number + 1} has bytes that are not text.")
         pieces = self._encode([tidy(line) for line in lines])
         found = iter(self._in_batches([piece for line in pieces for piece in line], search))
         return [self._joined(list(islice(found, len(line))), search.n_best) for line in pieces]
@@ -84,7 +89,10 @@ class Translator:
                 batch = order[start:end]
                 results = beam_search(self.model, [sources[n] for n in batch], search)
                 found.update(zip(batch, results, strict=True))
-        require(all(found.values()), "The model's scores are not finite. Try --precision fp32.")
+        require(
+            all(found.values()),
+            "The model's scores are not finite: its training diverged, or fp16 overflowed.",
+        )
         return [found[n] for n in range(len(sources))]
 
     def _joined(self, pieces: list[list[Hypothesis]], count: int) -> list[Candidate]:

@@ -53,7 +53,8 @@ def train(build_task: Callable[[C], Task], config: C) -> Result:
 def _train_rank(build_task: Callable[[C], Task], config: C, world: World) -> Result:
     folder = RunFolder(config.out)
     torch.manual_seed(config.train.seed)
-    task = build_task(config)
+    with memory_advice("Choose a smaller model."):
+        task = build_task(config)
     with ExitStack() as held:
         world.on_leader(lambda: held.enter_context(folder.claimed()))
         with memory_advice("Lower train.micro_batch, or set train.checkpoint_activations true."):
@@ -145,7 +146,7 @@ class Run:
                     self._micro_batches(feed, progress), self.layout.accumulation, rate
                 )
             except Abandoned:
-                self._save_or_stop(feed)
+                self._save_or_stop(feed)  # which stops
             self.step += 1
             if self.stepper.average:
                 self.stepper.average.update(self.step, self.steps)
@@ -221,8 +222,10 @@ class Run:
 
     def _require_stable(self) -> None:
         skips = int(self.stepper.skip_streak)
+        # fp16 may spend most of a short run on finding its loss scale.
+        too_many = self.steps if self.layout.precision == "fp16" else self.steps // 2 + 1
         require(
-            skips < min(MAX_SKIPS_IN_A_ROW, self.steps),
+            skips < min(MAX_SKIPS_IN_A_ROW, too_many),
             f"The loss or gradient was not finite in the {skips} steps up to step {self.step}. "
             "Earlier checkpoints are kept. Try a lower learning rate, or bf16 in place of fp16.",
         )

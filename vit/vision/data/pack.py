@@ -33,6 +33,7 @@ def write_pack(
     """Start, or go on from the last whole shard."""
     source = hashlib.sha256(ascii(stream.key).encode()).hexdigest()[:24]
     record = {"source": source, "short_side": short_side}
+    require(not folder.is_file(), f"--out must be a folder, and {folder} is a file.")
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder / ".lock"):
         if (folder / PACK).exists():
@@ -40,8 +41,8 @@ def write_pack(
             is_same = record.items() <= found.items()
             require(
                 is_same,
-                f"{folder} holds a pack of other images or sizes, or of files that have changed "
-                "since. Choose another --out.",
+                f"{folder} holds a pack of other images, or of files that have changed since, or "
+                f"with another --short_side ({found.get('short_side')}). Choose another --out.",
             )
             if "shards" in found:
                 return

@@ -28,6 +28,7 @@ WILDCARD = r"[*?{]"
 
 def find_images(source: str | Path, without: str | Path | None = None) -> ImageFiles:
     """A folder's listing leaves out what lies in `without`."""
+    require(str(source), "The name of the data is empty.")
     path, inner = _split_path(Path(source).expanduser())
     if path.name.lower().endswith(TABLES) and inner:
         return read_table(path, split=inner)
@@ -146,7 +147,12 @@ def _matches(pattern: Path) -> tuple[Path, list[str]]:
     names = [
         n for n in names if n.lower().endswith(usable) and not any(map(is_clutter, n.split("/")))
     ]
-    require(names, f"There is no file or folder at {pattern}.")
+    require(
+        names,
+        f"There is no file or folder at {pattern}."
+        if fixed == str(pattern)
+        else f"No image or archive matches {pattern}.",
+    )
     return root, names
 
 

@@ -15,6 +15,7 @@ from .names import IMAGES, SPLITS
 
 LABEL_COLUMNS = ("label", "labels", "class", "class_name", "category", "target", "cls")
 ROWS_JUDGED = 50
+MISSING = ("", "#N/A", "N/A", "NaN", "nan", "NULL")
 DELIMITERS = "\t;,|"
 
 Row = tuple[int, list[str]]  # with the number of its last line
@@ -49,7 +50,8 @@ def read_table(path: Path, split: str | None = None) -> ImageFiles:
     columns = {n: [cells[n] for cells in rows] for n in range(width) if n != column}
     wanted = _rows_of_split(path, columns, split)
     names = [cells[column].replace("\\", "/").removeprefix("./") for cells in rows]
-    labels = map(_label, _labels(titles, columns) or [""] * len(rows))
+    candidates = _label_columns(titles, columns)
+    labels = map(_label, candidates[0] if len(candidates) == 1 else [""] * len(rows))
     listed: dict[str, str | None] = {}
     for name, label in compress(zip(names, labels, strict=True), wanted):
         require(listed.setdefault(name, label) == label, f"{path} gives {name} two labels.")
@@ -60,6 +62,9 @@ def read_table(path: Path, split: str | None = None) -> ImageFiles:
         "Its paths must be absolute, or relative to its own folder.",
     )
     _require_one_spelling(path, files.classes)
+    if len(candidates) > 1:
+        say(f"Several columns of {path} may hold labels. To use one, title it `label`.")
+        return files.labelled([None] * len(files))  # and the folders are no substitute
     return files
 
 
@@ -95,23 +100,23 @@ def _rows_of_split(path: Path, columns: dict[int, list[str]], split: str | None)
         if (found := {cell.lower() for cell in set(cells)} - {""}) and found <= SPLITS:
             require(
                 split in found if split else len(found) == 1,
-                f"{path} has the splits {', '.join(sorted(found))}. Name one: {path / min(found)}",
+                f"{path} has the splits {', '.join(sorted(found))}. "
+                f"Name one, like {path / min(found)}.",
             )
             return [split in (None, cell.lower()) for cell in columns.pop(number)]
     require(not split, f"{path} has no column of splits, so it has no {split}.")
     return repeat(True)
 
 
-def _labels(titles: list[str], columns: dict[int, list[str]]) -> list[str] | None:
+def _label_columns(titles: list[str], columns: dict[int, list[str]]) -> list[list[str]]:
+    """Those that may hold the labels."""
     for title in LABEL_COLUMNS:
         if title in titles and titles.index(title) in columns:
-            return columns[titles.index(title)]
+            return [columns[titles.index(title)]]
     # Ids do not repeat. In a table of a few rows, nor need labels.
-    repeating = [cells for cells in columns.values() if any(cells) and len(set(cells)) < len(cells)]
-    others = repeating or [cells for cells in columns.values() if any(cells) and len(cells) < 4]
-    if len(others) > 1:
-        say("Several columns of the table may hold labels. To use one, title it `label`.")
-    return others[0] if len(others) == 1 else None
+    filled = [cells for cells in columns.values() if any(cells)]
+    repeating = [cells for cells in filled if len(set(cells)) < len(cells)]
+    return repeating or [cells for cells in filled if len(cells) < 4]
 
 
 def _require_one_spelling(path: Path, classes: list[str]) -> None:
@@ -127,4 +132,4 @@ def _require_one_spelling(path: Path, classes: list[str]) -> None:
 
 def _label(cell: str) -> str | None:
     # pandas writes 3.0 in a column of whole numbers that has a gap.
-    return re.sub(r"^(\d+)\.0$", r"\1", tidy(cell)) or None
+    return re.sub(r"^(\d+)\.0$", r"\1", tidy(cell)) if cell not in MISSING else None
