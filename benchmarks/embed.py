@@ -63,7 +63,7 @@ def run(
     with TemporaryDirectory() as scratch:
         ours, theirs = Path(scratch, "ours"), Path(scratch, "theirs")
         tensors = {f"encoder.{name}": tensor for name, tensor in encoder.state_dict().items()}
-        save_model(ours, {"kind": "encoder", "encoder": vars(encoder.config)}, tensors)
+        save_model(ours, {"kind": "encoder", "encoder": vars(encoder.config)}, tensors, {})
         vitmae.export(ours, "timm", theirs)
         builders = {
             OURS: partial(our_pass, ours, data, precision),

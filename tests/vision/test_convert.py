@@ -36,7 +36,7 @@ def source(request, tmp_path):
         config = ClassifierConfig(encoder, ["a", "猫", "c"], pool, request.param == "probe head")
         model, kind = randomised(Classifier(config)), "classifier"
         model.train()(torch.randn(8, 3, 28, 28))  # gives any batch norm its statistics
-    save_model(tmp_path / "ours", {"kind": kind} | asdict(model.config), model.state_dict())
+    save_model(tmp_path / "ours", {"kind": kind} | asdict(model.config), model.state_dict(), {})
     return tmp_path / "ours", model.eval().requires_grad_(False)
 
 

@@ -66,14 +66,14 @@ def test_another_input_size_stretches_the_stored_positions(pretrained):
 
 
 def test_wordnet_folders_map_onto_an_imagenet_head(tmp_path):
-    files = ImageFiles(tmp_path, ["n01443537/a.jpg", "n02012849/a.jpg", "n03126707/a.jpg"])
+    files = ImageFiles.of(tmp_path, ["n01443537/a.jpg", "n02012849/a.jpg", "n03126707/a.jpg"])
     assert read_labels(files, unnamed_classes(1000)).numbers.tolist() == [1, 134, 517]
 
 
 def test_scores_follow_their_definitions(tmp_path):
     torch.manual_seed(0)
     logits, labels, classes = torch.randn(50, 8), torch.randint(8, (50,)), list("abcdefgh")
-    files = ImageFiles(tmp_path, [f"{classes[label]}/{n}" for n, label in enumerate(labels)])
+    files = ImageFiles.of(tmp_path, [f"{classes[label]}/{n}" for n, label in enumerate(labels)])
     scores = summarise(judge(logits, {"labels": labels, "index": torch.arange(50)}), classes, files)
     top1, top5 = timm.utils.accuracy(logits, labels, (1, 5))
     expected = [top1.item(), top5.item(), F.cross_entropy(logits, labels).item()]

@@ -34,7 +34,7 @@ class Tokenizer:
 
     def labels(self, ids: Iterable[int]) -> list[str]:
         """The pieces as a person would read them."""
-        return [piece.lstrip("▁") for piece in self.pieces(ids)]
+        return [piece.lstrip("▁") or "_" for piece in self.pieces(ids)]
 
 
 def learn_tokenizer(pairs: Iterable[tuple[str, str]], size: int) -> Tokenizer:
