@@ -58,18 +58,18 @@ def start(folder: Path, name: str, steps: int) -> dict[str, float]:
     return {"seconds_to_first_step": round(seconds[0], 1), "peak_memory_gb": round(peak / 1e6, 2)}
 
 
-def run(pairs: int = 4_500_000, steps: int = 400) -> dict[str, Any]:
+def run(pairs: int = 4_500_000, steps: int = 600) -> dict[str, Any]:
     """Two runs on generated text, of which the second finds the cache. Linux only.
 
     Args:
         pairs: Sentence pairs.
-        steps: Training steps in each run.
+        steps: Training steps in the first run.
     """
     with TemporaryDirectory() as scratch:
         write_pairs((folder := Path(scratch)) / "train", pairs)
         os.environ["VITMAE_CACHE"] = str(folder / "cache")
         size = sum(path.stat().st_size for path in folder.glob("train.*"))
-        starts = {name: start(folder, name, steps) for name in ("first", "second")}
+        starts = {"first": start(folder, "first", steps), "second": start(folder, "second", 1)}
     return {"pairs": pairs, "text_gb": round(size / 1e9, 2)} | starts
 
 
