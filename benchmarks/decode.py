@@ -77,7 +77,7 @@ def run(
         data: The prefix of an .en and a .de file, whose sentence lengths are used.
         sentences: Evenly spread from the shortest to the longest; 1 takes the median.
         batch_size: Sentences at once.
-        precision: fp32 or bf16. CTranslate2 has no bf16 for CPUs.
+        precision: fp32, bf16 or int8. CTranslate2 has no bf16 for CPUs, and transformers no int8.
         rounds: Turns that each contender takes.
     """
     corpus = random_corpus(data, len(PIECES))
@@ -87,8 +87,8 @@ def run(
         ([corpus.pair(n)[0] for n in batch], round(corpus.lengths[batch, 1].mean()))
         for batch in np.array_split(chosen, -(-sentences // batch_size))
     ]
-    contenders = {OURS: ours, "transformers": generate}
-    if precision == "fp32" and find_spec("ctranslate2"):
+    contenders = {OURS: ours} | ({} if precision == "int8" else {"transformers": generate})
+    if precision != "bf16" and find_spec("ctranslate2"):
         contenders["CTranslate2"] = ctranslate2
     builders: dict[str, Callable[[], Work]] = {
         name: partial(build, job, precision) for name, build in contenders.items()

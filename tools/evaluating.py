@@ -1,13 +1,13 @@
 """Scores any kind of model by its own measure. Torch is imported on call."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from vit.errors import UserError, require
-from vit.text.config import Search
-from vit.train.config import Device, Precision
+from vit.text.config import Search, SearchPrecision
+from vit.train.config import Device
 
 from .models import load
 
@@ -24,7 +24,7 @@ Tokenize = Literal["13a", "intl", "zh", "char", "none"]
 def evaluate(
     model: str | Path,
     data: str | Path,
-    precision: Precision = "fp32",
+    precision: SearchPrecision = "fp32",
     device: Device = "auto",
     batch_size: int | None = None,
     workers: int | None = None,
@@ -42,6 +42,7 @@ def evaluate(
         model: A run folder, model folder, checkpoint or Hub name.
         data: Images, with labels for a classifier. For a translator, a TSV or a files' prefix.
         precision: auto is faster where the hardware has bf16, and differs in the last digits.
+            int8 is for translators.
         device: auto takes a GPU if there is one.
         batch_size: Images on a device at once.
         workers: Loader processes for each device. By default, a share of the cores.
@@ -75,7 +76,7 @@ def _evaluate_rank(
     model: str | Path,
     data: str | Path,
     text: _TextOptions,
-    precision: Precision,
+    precision: SearchPrecision,
     batch_size: int | None,
     workers: int | None,
     world: "World",
@@ -84,10 +85,15 @@ def _evaluate_rank(
 
     from vit.train.evaluate import Evaluator
 
-    evaluator, loaded = Evaluator.on(world, precision, batch_size, workers), load(model)
+    loaded = load(model)
     if isinstance(loaded, nn.Module):
+        if precision == "int8":
+            raise UserError("--precision int8 is for translators.")
+        evaluator = Evaluator.on(world, precision, batch_size, workers)
         return _score_images(model, loaded, data, evaluator)
-    return _score_text(loaded, data, text, evaluator)
+    loaded.model.for_search(world.device, precision)
+    # The weights now have the precision, so autocast has nothing to add.
+    return _score_text(loaded, data, text, Evaluator.on(world, "fp32", batch_size, workers))
 
 
 def _score_images(
@@ -129,6 +135,4 @@ def _score_text(
     held_out = HeldOut(ParallelText(data, source, target, options.encoding), translator)
     task = Translation(translator, held_out.corpus)
     task.search, task.tokenize = options.search, options.tokenize
-    translator.model.for_search(evaluator.world.device, evaluator.precision)
-    # The weights now have the precision, so autocast has nothing to add.
-    return task.eval().score(replace(evaluator, precision="fp32"), held_out)
+    return task.eval().score(evaluator, held_out)

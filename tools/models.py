@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from vit.errors import require
 from vit.files import written_aside
 from vit.text.config import KIND as TRANSLATOR
-from vit.train.config import Device, Precision
+from vit.text.config import SearchPrecision
+from vit.train.config import Device
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -49,7 +50,7 @@ def load_encoder(model: str | Path, **options: Any) -> "ViT":
 
 
 def load_translator(
-    model: str | Path, precision: Precision = "fp32", device: Device = "auto"
+    model: str | Path, precision: SearchPrecision = "fp32", device: Device = "auto"
 ) -> "Translator":
     """A translator on its device, to use many times."""
     from vit.text.translator import Translator

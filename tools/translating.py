@@ -8,8 +8,8 @@ from typing import Any, cast
 
 from vit.console import say
 from vit.errors import require
-from vit.text.config import Search
-from vit.train.config import Device, Precision
+from vit.text.config import Search, SearchPrecision
+from vit.train.config import Device
 
 from .models import load_translator
 
@@ -19,7 +19,7 @@ def translate(
     text: str | Iterable[str],
     beam: int = 4,
     length_penalty: float = 0.6,
-    precision: Precision = "fp32",
+    precision: SearchPrecision = "fp32",
     device: Device = "auto",
 ) -> str | list[str]:
     """A string for a string, or a list for a list. The options are `translate_file`'s."""
@@ -33,7 +33,7 @@ def translate_file(
     length_penalty: float = 0.6,
     n_best: int = 1,
     encoding: str = "utf-8",
-    precision: Precision = "fp32",
+    precision: SearchPrecision = "fp32",
     device: Device = "auto",
 ) -> Iterator[dict[str, Any]]:
     """Translate a file or standard input, line for line.
@@ -45,7 +45,7 @@ def translate_file(
         length_penalty: A higher one favours longer translations.
         n_best: Translations to rank, as JSON. The beam widens to hold them.
         encoding: Of all the text that has no byte-order mark.
-        precision: auto is faster where the hardware has bf16, and changes a few translations.
+        precision: int8 is fastest on a CPU, and auto on a GPU. Both change a few translations.
         device: auto takes a GPU if there is one.
     """
     from vit.lines import blocks_of_lines, read_blocks

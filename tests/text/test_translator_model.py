@@ -138,7 +138,7 @@ def test_a_beam_of_one_is_greedy(vocabulary):
         assert found.ids == ids
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.5)])
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.5), ("int8", 0.5)])
 def test_packed_weights_give_the_same_scores(monkeypatch, precision, tolerance):
     monkeypatch.setattr("vit.core.linear.MIN_PACKED_WEIGHTS", 1)
     model, sources = toy(200).for_search(torch.device("cpu"), precision), sentences(3)

@@ -4,12 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .packed import Packed, onednn_product, pack_as_int8, pack_exactly
+
 # On x86, torch gives fp32 products to MKL, which on AMD's cores has about 70% of oneDNN's speed.
 HAS_BOTH_LIBRARIES = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 # oneDNN spends milliseconds on each new number of rows, which a search with a small matrix never
 # wins back.
 MIN_PACKED_WEIGHTS = 2**18
-PACKED_FOR_ROWS = 128
 PACKED_TYPES = [torch.float32] + [torch.bfloat16] * torch.cpu._is_avx512_bf16_supported()
 
 Rows = tuple[int, int]  # of a weight matrix: the first, and the one after the last
@@ -19,22 +20,23 @@ class Product(nn.Module):
     """A layer that multiplies by its weight, or by some rows of it."""
 
     weight: Tensor  # [out, in]
-    packed: dict[Rows | None, Tensor] | None = None
+    packed: dict[Rows | None, Packed] | None = None
+    int8 = False
 
     def product(self, x: Tensor, bias: Tensor | None = None, rows: Rows | None = None) -> Tensor:
+        is_inference = _is_cpu_inference(x)
+        if is_inference and self.packed and rows in self.packed:
+            return self.packed[rows](x)
         weight = self.weight
         if rows:
             weight, bias = weight[slice(*rows)], None if bias is None else bias[slice(*rows)]
-        if not _is_cpu_inference(x):
+        if not is_inference:
             return F.linear(x, weight, bias)
         if self.packed is None:
-            is_faster = x.dtype == torch.float32
-        elif is_faster := weight.numel() >= MIN_PACKED_WEIGHTS and x.dtype in PACKED_TYPES:
-            if rows not in self.packed:
-                self.packed[rows] = torch.ops.mkldnn._reorder_linear_weight(weight, PACKED_FOR_ROWS)
-            weight = self.packed[rows]
-        if is_faster:
-            return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+            return (onednn_product if x.dtype == torch.float32 else F.linear)(x, weight, bias)
+        if weight.numel() >= MIN_PACKED_WEIGHTS and x.dtype in PACKED_TYPES:
+            self.packed[rows] = (pack_as_int8 if self.int8 else pack_exactly)(weight, bias)
+            return self.packed[rows](x)
         return F.linear(x, weight, bias)
 
 
@@ -47,14 +49,11 @@ class TiedEmbedding(nn.Embedding, Product):
     """Its `product` is the output layer."""
 
 
-def freeze(model: nn.Module) -> None:
-    """Promise that the weights will not change, so that oneDNN may keep copies in its own layout.
-
-    With the few rows of a decoding step, that about halves the time of a product.
-    """
+def freeze(model: nn.Module, int8: bool = False) -> None:
+    """Promise that the weights will not change, so that the large ones may be packed."""
     for layer in model.requires_grad_(False).eval().modules():
         if isinstance(layer, Product):
-            layer.packed = {}
+            layer.packed, layer.int8 = {}, int8
 
 
 def _is_cpu_inference(x: Tensor) -> bool:

@@ -12,6 +12,8 @@ KIND = "translator"
 MAX_LENGTH = 4096  # tokens a side; attention's memory grows with the square
 MAX_BEAM = 64
 
+SearchPrecision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
+
 
 @dataclass(kw_only=True)
 class TranslatorConfig(StackConfig):

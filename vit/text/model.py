@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from ..core.block import Stack, init_linear_layers
 from ..core.cache import BlockCache
 from ..core.dropout import dropout
-from ..core.linear import TiedEmbedding, freeze
+from ..core.linear import HAS_BOTH_LIBRARIES, TiedEmbedding, freeze
 from ..core.positions import sincos_1d
-from ..train.config import Precision
+from ..errors import require
 from ..train.hardware import DTYPES, pick_precision
-from .config import TranslatorConfig, longest_output
+from .config import SearchPrecision, TranslatorConfig, longest_output
 from .tokenizer import PAD
 
 
@@ -65,9 +65,13 @@ class EncoderDecoder(nn.Module):
     def logits(self, states: Tensor) -> Tensor:  # [..., D] -> [..., vocabulary]
         return self.embedding.product(states)
 
-    def for_search(self, device: torch.device, precision: Precision) -> Self:
+    def for_search(self, device: torch.device, precision: SearchPrecision) -> Self:
         """Convert the weights once, in place, for a model that will not be trained again."""
-        freeze(self.to(device, DTYPES[pick_precision(precision, device)]))
+        if precision == "int8":
+            require(device.type == "cpu" and HAS_BOTH_LIBRARIES, "int8 needs an x86 CPU.")
+            freeze(self.to(device, torch.float32), int8=True)
+        else:
+            freeze(self.to(device, DTYPES[pick_precision(precision, device)]))
         return self
 
     def _embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
