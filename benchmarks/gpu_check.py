@@ -69,8 +69,8 @@ def plan(data: str, scratch: Path) -> dict[str, Callable[[], Any]]:
             "embed": partial(embed.run, data, "tiny", rounds=1),
             "translator_step": partial(translator_step.run, batch_size=64, rounds=1, steps=1),
             "decode": partial(decode.run, sentences=1, rounds=1),
-            "pretrain_loader": partial(loader.run, data, "pretrain", 1, 1),
-            "finetune_loader": partial(loader.run, data, "finetune", 1, 1),
+            "pretrain_loader": partial(loader.run, data, "pretrain", 64, 2, 1, 1),
+            "finetune_loader": partial(loader.run, data, "finetune", rounds=1, passes=1),
         }
     settings = ["--train.steps=48", "--train.log_every=4", "--train.eval_every=48"]
     many = repeated(data, scratch / "many", max(8000 // len(find_images(data)), 1))
@@ -84,8 +84,8 @@ def plan(data: str, scratch: Path) -> dict[str, Callable[[], Any]]:
         "embed": partial(embed.run, many, precision="bf16", rounds=5),
         "translator_step": translator_step.run,
         "decode": decode.run,
-        "pretrain_loader": partial(loader.run, data, "pretrain", 5, 1),
-        "finetune_loader": partial(loader.run, data, "finetune", 5, 1),
+        "pretrain_loader": partial(loader.run, data, "pretrain", rounds=5, passes=1),
+        "finetune_loader": partial(loader.run, data, "finetune", rounds=5, passes=1),
     }
 
 

@@ -2,16 +2,19 @@
 
 from functools import partial
 from itertools import count
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import torch
 from jsonargparse import auto_cli
 
-from mae.task import MaskedImages
+import vitmae
+from mae.config import MAEConfig, PretrainAugment
+from mae.data import MaskedImages
 from vit.train.hardware import keep_freed_memory
-from vit.train.plan import Draw
+from vit.train.plan import BatchPlan
 from vit.vision.classes import read_labels
-from vit.vision.config import IMAGENET_MEAN, IMAGENET_STD, CropConfig, ViTConfig
+from vit.vision.config import IMAGENET_MEAN, IMAGENET_STD, ViTConfig
 from vit.vision.data.sources import find_images
 from vit.vision.dataset import Images
 from vit.vision.finetune import AugmentedImages
@@ -25,17 +28,19 @@ BATCH_SIZE = 64
 POLICY = "rand-m9-mstd0.5-inc1"
 
 
-def our_epoch(data: str, job: Job) -> Work:
+def our_epoch(data: str, job: Job, masks: int = 1) -> Work:
     torch.set_num_threads(1)
     keep_freed_memory()
-    files, model, epochs = find_images(data), ViTConfig.sized("base"), count()
-    dataset: Images = MaskedImages(files, model, CropConfig())
+    files, model, steps = find_images(data), ViTConfig.sized("base"), count()
+    dataset: Images = MaskedImages(files, MAEConfig(encoder=model), PretrainAugment(masks=masks))
     if job == "finetune":
         augment = AugmentConfig(rand_augment=POLICY, erase=0.25, mixup=0.8, cutmix=1)
         dataset = AugmentedImages(files, read_labels(files), model, augment, seed=0)
 
+    plan = BatchPlan(len(files), len(files), seed=0, repeats=masks)
+
     def epoch() -> None:
-        draw = Draw.of(range(len(dataset)), next(epochs))
+        draw = plan.draw(next(steps))
         for start in range(0, len(draw), BATCH_SIZE):
             dataset.load(draw[start : start + BATCH_SIZE])
 
@@ -76,12 +81,21 @@ def peer_epoch(data: str, job: Job, uint8: bool = False) -> Work:
     return lambda: sum(1 for _ in loader)
 
 
-def run(data: str, job: Job = "pretrain", rounds: int = 11, passes: int = 2) -> dict[str, Any]:
-    """Images a second on one core, from JPEG files to batches of augmented 224 px crops.
+def run(
+    data: str,
+    job: Job = "pretrain",
+    short_side: int | None = None,
+    masks: int = 1,
+    rounds: int = 11,
+    passes: int = 2,
+) -> dict[str, Any]:
+    """Samples a second on one core, from JPEG files to batches of augmented 224 px crops.
 
     Args:
         data: JPEGs in class folders.
         job: Whose augmentation to apply.
+        short_side: We read a pack with this short side. The peers read the files as they are.
+        masks: Our samples from each decoded image, in pretraining.
         rounds: Turns that each contender takes.
         passes: Passes over the files in a turn.
     """
@@ -90,8 +104,11 @@ def run(data: str, job: Job = "pretrain", rounds: int = 11, passes: int = 2) -> 
     if job == "finetune":
         peers = {"timm": peer, "timm, uint8": partial(peer, uint8=True)}
     images = len(find_images(data))
-    builders = {OURS: partial(our_epoch, data, job), **peers}
-    results = race(builders, images, torch.device("cpu"), rounds, passes)
+    with TemporaryDirectory() as pack:
+        if short_side:
+            vitmae.pack(data, pack, short_side)
+        builders = {OURS: partial(our_epoch, pack if short_side else data, job, masks), **peers}
+        results = race(builders, images, torch.device("cpu"), rounds, passes)
     return {"job": job, "images": images} | results | {"device": "one CPU core"}
 
 

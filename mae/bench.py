@@ -14,8 +14,9 @@ from vit.train.task import Batch
 from vit.vision.data.index import ImageFiles
 
 from .config import MAEConfig
+from .data import MaskedImages
 from .model import MAE
-from .task import MaskedImages, Pretraining
+from .task import Pretraining
 
 ROUNDS = 5
 SECONDS_A_ROUND = 1
@@ -29,9 +30,7 @@ class Noise(MaskedImages):
 
 
 def timed_step(model: MAEConfig, train: TrainConfig) -> TimedStep:
-    return TimedStep(
-        Pretraining(MAE(model), Noise(ImageFiles.of(Path(), []), model.encoder)), train
-    )
+    return TimedStep(Pretraining(MAE(model), Noise(ImageFiles.of(Path(), []), model)), train)
 
 
 def bench(model: MAEConfig, train: TrainConfig) -> dict[str, Any]:

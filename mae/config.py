@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
 from typing import Any, Literal
 
 from vit.core.config import StackConfig
-from vit.errors import require
+from vit.errors import require, require_positive
 from vit.train.config import RunConfig
 from vit.vision.config import (
     CropConfig,
@@ -16,7 +17,12 @@ from vit.vision.config import (
     without_none,
 )
 
-Target = Literal["normalised", "raw"]
+Target = Literal["normalised", "raw", "mean_colour", "downsized"]
+Masking = Literal["random", "block", "grid"]
+
+CELLS = {"mean_colour": 1, "downsized": 4}  # along a patch's side, for the colour targets
+LEVELS = 8  # of each of their channels
+TASK = ("mask_ratio", "masking", "target", "predict_ratio", "encoder_mask_tokens", "decoys")
 
 
 def paper_decoder() -> StackConfig:
@@ -38,36 +44,93 @@ def visible_count(patches: int, mask_ratio: float) -> int:
 @dataclass(kw_only=True)
 class MAEConfig:
     encoder: ViTConfig
-    decoder: StackConfig = field(default_factory=paper_decoder)
+    decoder: StackConfig | None = field(default_factory=paper_decoder)  # None for a linear head
     mask_ratio: float = 0.75
+    masking: Masking = "random"
     target: Target = "normalised"
+    predict_ratio: float | None = None
+    encoder_mask_tokens: bool = False
+    decoys: float = 0.0
 
     def __post_init__(self) -> None:
-        visible_count(self.encoder.patches, self.mask_ratio)
-        width = self.decoder.width
-        require(width % 4 == 0, f"The decoder's width must be a multiple of 4, not {width}.")
+        encoder, decoder = self.encoder, self.decoder
+        visible_count(encoder.patches, self.mask_ratio)
+        if decoder:
+            width = decoder.width
+            require(width % 4 == 0, f"The decoder's width must be a multiple of 4, not {width}.")
+        require(
+            self.encoder_mask_tokens or (decoder and not self.decoys),
+            "model.decoder_depth 0 and model.decoys need model.encoder_mask_tokens true.",
+        )
+        require(0 <= self.decoys < 0.5, "model.decoys must be in [0, 0.5).")
+        if self.predict_ratio is not None:
+            require(0 < self.predict_ratio <= 1, "model.predict_ratio must be in (0, 1].")
+            require(
+                self.decoder_attention == "cross" and not self.encoder_mask_tokens,
+                "model.predict_ratio needs model.decoder_attention cross, and no mask tokens in "
+                "the encoder.",
+            )
+        if cells := CELLS.get(self.target):
+            require(
+                encoder.channels <= 3 and encoder.patch_size % cells == 0,
+                f"model.target {self.target} needs up to 3 channels, and a patch size that is a "
+                f"multiple of {cells}.",
+            )
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "MAEConfig":
         return cls(
             encoder=ViTConfig(**stored["encoder"]),
-            decoder=StackConfig(**stored["decoder"]),
-            mask_ratio=stored["mask_ratio"],
-            target=stored["target"],
+            decoder=StackConfig(**stored["decoder"]) if stored["decoder"] else None,
+            **{name: stored[name] for name in TASK if name in stored},
         )
+
+    def scaled(self, share: float) -> "MAEConfig":
+        """For images of about this share of the size, with a patch to see and one to predict."""
+        side = self.encoder.patch_size
+        rows, columns = (max(round(share * patches), 1) for patches in self.encoder.grid)
+        if rows * columns * (1 - self.mask_ratio) < 1:
+            return self
+        return replace(
+            self, encoder=replace(self.encoder, image_size=(rows * side, columns * side))
+        )
+
+    @property
+    def decoder_attention(self) -> str | None:
+        return ("self" if self.decoder.self_attention else "cross") if self.decoder else None
 
     @property
     def visible(self) -> int:
         return visible_count(self.encoder.patches, self.mask_ratio)
 
+    def predicted(self, patches: int) -> int:
+        """How many of an image's patches are in a training loss."""
+        wanted = math.ceil(round((self.predict_ratio or 1) * patches, 6))
+        return min(wanted, patches - visible_count(patches, self.mask_ratio))
+
+    @property
+    def predicted_values(self) -> int:
+        """For each patch."""
+        cells = CELLS.get(self.target)
+        return cells**2 * LEVELS**self.encoder.channels if cells else self.encoder.patch_values
+
     @property
     def training_flops(self) -> int:
-        """Matrix operations for one training image, forward and back, in the paper's model."""
+        """Matrix operations for one training image, forward and back, in the published code."""
         encoder, decoder = self.encoder, self.decoder
-        stacks = encoder.flops(1 + self.visible) + decoder.flops(1 + encoder.patches)
-        pixels = 2 * encoder.patches * encoder.patch_values * (encoder.width + decoder.width)
-        bridge = 2 * (1 + self.visible) * encoder.width * decoder.width
-        return 3 * (stacks + pixels + bridge)
+        seen = 1 + (encoder.patches if self.encoder_mask_tokens else self.visible)
+        total = encoder.flops(seen) + 2 * encoder.patches * encoder.patch_values * encoder.width
+        asked = (
+            self.predicted(encoder.patches)
+            if self.decoder_attention == "cross"
+            else encoder.patches
+        )
+        if decoder:
+            total += 2 * seen * encoder.width * decoder.width
+            total += (
+                decoder.flops(1 + asked) if decoder.self_attention else decoder.flops(asked, seen)
+            )
+        return 3 * (total + 2 * asked * self.predicted_values * (decoder or encoder).width)
 
 
 @dataclass(kw_only=True)
@@ -76,28 +139,75 @@ class MAEOptions(ViTOptions):
 
     Args:
         decoder_width: Token width of the decoder: 512.
-        decoder_depth: Blocks in the decoder: 8.
+        decoder_depth: Blocks in the decoder: 8. With 0, it is a linear head.
         decoder_heads: Attention heads in the decoder: 16.
+        decoder_attention: Whether mask tokens attend to all tokens (self), or to the encoded alone.
         mask_ratio: Share of the patches that is hidden: 0.75.
-        target: Predict each patch's pixels normalised by its own mean and variance, or raw.
+        masking: Hide patches one by one at random, in rectangles, or all but a regular grid.
+        target: Each patch's pixels, normalised by its own mean and variance or raw; or the colour
+            of the whole patch, or of a 4×4 copy.
+        predict_ratio: Share of all patches that a cross decoder predicts in training: all hidden.
+        encoder_mask_tokens: Give the encoder a token for each hidden patch too: false.
+        decoys: Share of those that keep their patch in training. As many get another one: 0.
     """
 
     decoder_width: int | None = None
     decoder_depth: int | None = None
     decoder_heads: int | None = None
+    decoder_attention: Literal["self", "cross"] | None = None
     mask_ratio: float | None = None
+    masking: Masking | None = None
     target: Target | None = None
+    predict_ratio: float | None = None
+    encoder_mask_tokens: bool | None = None
+    decoys: float | None = None
 
     def mae(self, init: MAEConfig | None = None) -> MAEConfig:
         shape = without_none(
             {"width": self.decoder_width, "depth": self.decoder_depth, "heads": self.decoder_heads}
         )
-        task = without_none({"mask_ratio": self.mask_ratio, "target": self.target})
+        task = without_none({name: getattr(self, name) for name in TASK})
         if init is None:
-            decoder = replace(paper_decoder(), **shape)
-            return MAEConfig(encoder=self.encoder(), decoder=decoder, **task)
-        require_same_weights(shape, init.decoder, tuple(shape), "model.decoder_")
+            if self.decoder_depth == 0:
+                task = {"encoder_mask_tokens": True} | task
+                return MAEConfig(encoder=self.encoder(), decoder=None, **task)
+            cross = self.decoder_attention == "cross"
+            shape |= {"self_attention": not cross, "cross_attention": cross}
+            return MAEConfig(
+                encoder=self.encoder(), decoder=replace(paper_decoder(), **shape), **task
+            )
+        before = init.decoder or SimpleNamespace(width=None, depth=0, heads=None)
+        require_same_weights(shape, before, tuple(shape), "model.decoder_")
+        fixed: tuple[str, ...] = ("decoder_attention", "encoder_mask_tokens")
+        if {self.target, init.target} & CELLS.keys():
+            fixed += ("target",)
+        require_same_weights(without_none(vars(self)), init, fixed, "model.")
         return replace(init, encoder=self.encoder(init.encoder), **task)
+
+
+@dataclass(kw_only=True)
+class PretrainAugment(CropConfig):
+    """Augmentation
+
+    Args:
+        masks: Samples made from each decoded crop, each with a mask of its own. An epoch still has
+            as many samples as there are images.
+        growth: Stages of the run, as pairs of a share of the image size, and the share of the
+            steps up to which it holds. After the last, images have their full size.
+    """
+
+    masks: int = 1
+    growth: tuple[tuple[float, float], ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "masks", prefix="augment.")
+        ends = [end for _, end in self.growth]
+        require(
+            all(0 < share <= 1 for stage in self.growth for share in stage)
+            and ends == sorted(ends),
+            "augment.growth takes pairs of shares in (0, 1], in the order of the run.",
+        )
 
 
 @dataclass(kw_only=True)
@@ -105,7 +215,7 @@ class PretrainConfig(RunConfig):
     """Pretrain a masked autoencoder"""
 
     model: MAEOptions = field(default_factory=MAEOptions)
-    augment: CropConfig = field(default_factory=CropConfig)
+    augment: PretrainAugment = field(default_factory=PretrainAugment)
     monitor: MonitorConfig = field(default_factory=MonitorConfig)
 
     def __post_init__(self) -> None:

@@ -14,7 +14,7 @@ from vit.vision.convert import official
 from vit.vision.convert.adapt import adapt_encoder, adapt_positions
 from vit.vision.convert.loading import read_vit
 
-from .config import MAEConfig, Target, paper_decoder
+from .config import CELLS, MAEConfig, Target, paper_decoder
 from .masking import random_order
 from .model import MAE
 
@@ -47,25 +47,32 @@ def adapted(model: MAE, config: MAEConfig) -> MAE:
         return model
     old, new = model.config.encoder, config.encoder
     encoder = adapt_encoder(model.encoder.state_dict(), old, new)
-    decoder = model.decoder.state_dict()
-    decoder["pos_embed"] = adapt_positions(decoder["pos_embed"], old, new)
+    decoder = adapt_positions(model.decoder.state_dict(), old, new)
     if new.channels != old.channels:
+        require(config.target not in CELLS, f"model.target {config.target} fixes the channels.")
         for name in ("pred.weight", "pred.bias"):
             grey = reduce(decoder[name], "(pixel c) ... -> pixel ...", "mean", c=old.channels)
             decoder[name] = repeat(grey, "pixel ... -> (pixel c) ...", c=new.channels)
     result = MAE(config)
     result.encoder.load_state_dict(encoder)
     result.decoder.load_state_dict(decoder)
+    if config.encoder_mask_tokens:
+        result.mask_token = model.mask_token
     return result
 
 
 def write_official(model: MAE, path: Path) -> None:
     """Encoder and decoder, as the official code's pretraining saves them."""
+    config = model.config
+    if config.decoder_attention != "self" or config.encoder_mask_tokens or config.target in CELLS:
+        official.write(model.encoder, path)
+        say("The official code has no decoder of this kind, so the file holds the encoder alone.")
+        return
     decoder = {
         name if name == "mask_token" else f"decoder_{name}": tensor
         for name, tensor in model.decoder.state_dict().items()
     }
-    official.save(official.their_names(model.encoder) | decoder, asdict(model.config), path)
+    official.save(official.their_names(model.encoder) | decoder, asdict(config), path)
 
 
 def _decoder_settings(stored: Stored) -> dict[str, Any]:

@@ -1,15 +1,26 @@
-"""Which patches are hidden.
+"""Which patches are hidden. Shapes: B batch, N patches.
 
 A mask is given as an *order*: a permutation of an image's patch numbers. The encoder sees the
-first few, and the decoder predicts the rest.
+first few, and the decoder predicts the rest, which come in random order.
 """
+
+import math
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from vit.train.plan import Draw
-from vit.train.randomness import random_bits
+from vit.train.randomness import random_bits, uniform
+
+from .config import Masking
+
+# BEiT's blocks have at least 16 of 196 patches, and sides in a ratio of up to 1 to 0.3.
+LEAST_BLOCK_SHARE = 16 / 196
+BLOCK_ASPECT = 0.3
+MAX_BLOCKS = 64  # what they leave to hide is hidden at random
+DITHER = np.array([[0, 2], [3, 1]])  # Bayer's order, which spreads any share of a grid evenly
 
 
 def random_order(patches: int, draw: Draw | int, seed: int = 0) -> Tensor:  # [B, patches]
@@ -17,3 +28,46 @@ def random_order(patches: int, draw: Draw | int, seed: int = 0) -> Tensor:  # [B
     if isinstance(draw, int):
         draw = Draw.of(np.arange(draw))
     return torch.from_numpy(random_bits(seed, "mask", draw.epochs, draw.samples, patches).argsort())
+
+
+def mask_order(
+    masking: Masking, grid: tuple[int, int], visible: int, draw: Draw, seed: int = 0
+) -> Tensor:  # [B, N]
+    order = random_order(math.prod(grid), draw, seed)
+    if masking == "random":
+        return order
+    if masking == "block":
+        lateness = _blocks(grid, order.shape[1] - visible, draw, seed).astype(np.int64)
+    else:
+        lateness = _dither(grid, draw, seed)
+    ranks = torch.from_numpy(lateness).gather(1, order).argsort(stable=True).argsort()
+    return order.gather(1, (ranks >= visible).byte().argsort(stable=True))
+
+
+def _blocks(grid: tuple[int, int], count: int, draw: Draw, seed: int) -> NDArray[np.bool_]:
+    """[B, N]: rectangles, until `count` patches are hidden. The last one is cut short."""
+    rows, columns = np.divmod(np.arange(math.prod(grid)), grid[1])
+    hidden, least = np.zeros((len(draw), len(rows)), bool), LEAST_BLOCK_SHARE * len(rows)
+    numbers = uniform(seed, "blocks", draw.epochs, draw.samples, 4 * MAX_BLOCKS)
+    for size, shape, down, across in numbers.T.reshape(MAX_BLOCKS, 4, -1, 1):
+        missing = count - hidden.sum(axis=1, keepdims=True)
+        if not missing.any():
+            break
+        area = least + size * (missing - least).clip(min=0)
+        aspect, new = BLOCK_ASPECT ** (2 * shape - 1), ~hidden
+        for places, whole, squared, where in (
+            (rows, grid[0], area * aspect, down),
+            (columns, grid[1], area / aspect, across),
+        ):
+            side = np.sqrt(squared).round().clip(1, whole)
+            start = np.floor(where * (whole - side + 1))
+            new &= (start <= places) & (places < start + side)
+        hidden |= new & (new.cumsum(axis=1) <= missing)
+    return hidden
+
+
+def _dither(grid: tuple[int, int], draw: Draw, seed: int) -> NDArray[np.int64]:
+    """[B, N], in which the lowest quarter is one patch of every 2 × 2, at a random offset."""
+    offsets = (4 * uniform(seed, "grid", draw.epochs, draw.samples, 2)).astype(np.int64)
+    y, x = np.indices(grid).reshape(2, 1, -1) + offsets.T[..., None]
+    return 4 * DITHER[y % 2, x % 2] + DITHER[y // 2 % 2, x // 2 % 2]

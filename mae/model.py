@@ -1,43 +1,17 @@
 """The masked autoencoder.
 
-Shapes: B batch, N patches, V visible ones, P values in a patch, D width. `images` are as for
-`vit.vision.model.Patches`, and `order` [B, N] is a mask as in `mae.masking`.
+Shapes: B batch, N patches, V visible ones, P values in a patch or its prediction, D width. `images`
+are as for `vit.vision.model.Patches`, and `order` [B, N] is a mask as in `mae.masking`.
 """
 
 import torch
 from torch import Tensor, nn
 
-from vit.core.block import Stack, init_linear_layers
-from vit.vision.model import ViT, learned_token, position_table
+from vit.vision.model import ViT, learned_token
 
-from .config import MAEConfig
-
-VARIANCE_EPS = 1e-6
-
-
-class Decoder(nn.Module):
-    def __init__(self, config: MAEConfig) -> None:
-        super().__init__()
-        width = config.decoder.width
-        self.embed = nn.Linear(config.encoder.width, width)
-        self.mask_token = learned_token(width)
-        self.pos_embed = position_table(config.encoder.grid, width)
-        self.blocks = Stack(config.decoder)
-        self.norm = nn.LayerNorm(width, config.decoder.norm_eps)
-        self.pred = nn.Linear(width, config.encoder.patch_values)
-        init_linear_layers(self)
-
-    def forward(self, encoded: Tensor, order: Tensor, first: int) -> Tensor:  # [B, N - first, P]
-        """Predict the patches `order[:, first:]` from the encoder's tokens [B, 1 + V, D]."""
-        return self.pred(self.norm(self.blocks(self.tokenise(encoded, order), first=1 + first)))
-
-    def tokenise(self, encoded: Tensor, order: Tensor) -> Tensor:  # [B, 1 + N, D]
-        # Attention does not care for order, so the tokens stay shuffled and their positions
-        # are shuffled to match.
-        x = self.embed(encoded)
-        hidden = self.mask_token.expand(len(x), 1 + order.shape[1] - x.shape[1], -1)
-        rows = nn.functional.pad(order + 1, (1, 0))
-        return torch.cat([x, hidden], dim=1) + self.pos_embed[0, rows]
+from .config import MAEConfig, visible_count
+from .decoders import build_decoder
+from .targets import patch_errors
 
 
 class MAE(nn.Module):
@@ -45,32 +19,43 @@ class MAE(nn.Module):
         super().__init__()
         self.config = config
         self.encoder = ViT(config.encoder)
-        self.decoder = Decoder(config)
+        self.decoder = build_decoder(config)
+        if config.encoder_mask_tokens:
+            self.mask_token = learned_token(config.encoder.width)
 
     def forward(self, images: Tensor, order: Tensor) -> Tensor:  # [B]
-        """Each image's loss: the mean squared error over its hidden patches."""
-        if images.shape[2:] != (size := self.config.encoder.image_size):
-            raise ValueError(f"Expected images of {size} pixels, not {tuple(images.shape[2:])}.")
-        visible = self.config.visible
-        encoded = self.encoder(images, order[:, :visible])
-        return self.error(self.decoder(encoded, order, first=visible), images, order[:, visible:])
+        """Each image's loss over its hidden patches; in training, over those that it predicts."""
+        grid = self.encoder.patches.grid_of(images)
+        if (patches := grid[0] * grid[1]) != order.shape[1]:
+            raise ValueError(f"The images have {patches} patches, and the order {order.shape[1]}.")
+        visible = visible_count(patches, self.config.mask_ratio)
+        encoded = self.encode(images, order, visible)
+        if self.training:
+            order = order[:, : visible + self.config.predicted(patches)]
+        return self.error(self.decoder(encoded, order, grid, visible), images, order[:, visible:])
+
+    def encode(self, images: Tensor, order: Tensor, visible: int) -> Tensor:  # [B, 1 + V or N, D]
+        encoder = self.encoder
+        if not self.config.encoder_mask_tokens:
+            return encoder(images, order[:, :visible])
+        # Of the hidden patches, some decoys stay as they are, and as many show another patch.
+        decoys = int(self.config.decoys * (order.shape[1] - visible)) if self.training else 0
+        shown, rest = order[:, : visible + decoys], order[:, visible + decoys :]
+        others = encoder.patch_embed(encoder.patches(images, order[:, :decoys]))
+        blanks = self.mask_token.expand(len(order), rest.shape[1] - decoys, -1)
+        positions = encoder.stretched(encoder.pos_embed, images)[0, rest + 1]
+        stand_ins = torch.cat([others, blanks], dim=1) + positions
+        x = torch.cat([encoder.tokenise(images, shown), stand_ins], dim=1)
+        return encoder.norm(encoder.blocks(x, rotation=encoder.rotation(images, order)))
 
     def error(self, predicted: Tensor, images: Tensor, hidden: Tensor) -> Tensor:  # [B]
-        target = self.encoder.patches(images, hidden)
-        if self.config.target == "normalised":
-            mean, std = patch_statistics(target)
-            target = (target - mean) / std
-        return (predicted - target).square().mean(dim=2).mean(dim=1)
+        cutter = self.encoder.patches
+        errors = patch_errors(predicted, cutter(images, hidden), self.config.target, cutter)
+        return errors.mean(dim=1)
 
     def predict(self, images: Tensor, order: Tensor, visible: int | None = None) -> Tensor:
         """The decoder's output for every patch, in raster order: [B, N, P]."""
-        encoded = self.encoder(images, order[:, : visible or self.config.visible])
-        shuffled = self.decoder(encoded, order, first=0)
+        visible = visible or visible_count(order.shape[1], self.config.mask_ratio)
+        encoded = self.encode(images, order, visible)
+        shuffled = self.decoder(encoded, order, self.encoder.patches.grid_of(images), first=0)
         return shuffled.take_along_dim(order.argsort()[..., None], dim=1)
-
-
-def patch_statistics(patches: Tensor) -> tuple[Tensor, Tensor]:  # [B, N, P] -> 2 × [B, N, 1]
-    """Mean and standard deviation. The variance is the unbiased one, as in the official code."""
-    mean = patches.mean(dim=-1, keepdim=True)
-    variance = (patches - mean).square().sum(dim=-1, keepdim=True) / max(patches.shape[-1] - 1, 1)
-    return mean, (variance + VARIANCE_EPS).sqrt()

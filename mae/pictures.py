@@ -7,12 +7,14 @@ from einops import rearrange
 from PIL.Image import Image
 from torch import Tensor
 
+from vit.train.plan import Draw
 from vit.vision.drawing import labelled_grid, to_picture
 
-from .config import visible_count
-from .masking import random_order
+from .config import CELLS, visible_count
+from .masking import mask_order
 from .model import MAE
 from .restore import restore_statistics
+from .targets import expected_colours
 
 MASK_GREY = 128
 
@@ -26,6 +28,8 @@ def reconstruct(model: MAE, images: Tensor, order: Tensor, visible: int) -> dict
     if model.config.target == "normalised":
         each = zip(predicted.cpu(), cutter(images, shown).cpu(), shown.cpu(), strict=True)
         predicted = torch.stack([restore_statistics(*one, config) for one in each]).to(predicted)
+    elif cells := CELLS.get(model.config.target):
+        predicted = expected_colours(predicted, cells, cutter)
     prediction = cutter.to_images(predicted)
 
     seen = (order.argsort() < visible).view(-1, 1, *config.grid)
@@ -50,14 +54,15 @@ def reconstruction_grid(
     config = model.config.encoder
     tiles = images.shape[2] // config.image_size[0]
     pieces = rearrange(images, "b c (y h) (x w) -> b (y x) c h w", y=tiles, x=tiles)
-    orders = random_order(config.patches, len(images) * tiles**2, seed).chunk(len(images))
+    draw = Draw.of(range(len(images) * tiles**2))
     titles, rows = ["original"], [[to_picture(image)] for image in images]
     for ratio in mask_ratios or [model.config.mask_ratio]:
         titles += [f"masked {ratio:.0%}", "prediction", "prediction + visible"]
         if model.config.target == "normalised":
             titles[-2] += "\n(brightness estimated)"
-        for row, batch, order in zip(rows, pieces, orders, strict=True):
-            panels = reconstruct(model, batch, order, visible_count(config.patches, ratio))
-            for panel in panels.values():
+        visible = visible_count(config.patches, ratio)
+        orders = mask_order(model.config.masking, config.grid, visible, draw, seed)
+        for row, batch, order in zip(rows, pieces, orders.chunk(len(images)), strict=True):
+            for panel in reconstruct(model, batch, order, visible).values():
                 row.append(to_picture(rearrange(panel, "(y x) c h w -> c (y h) (x w)", y=tiles)))
     return labelled_grid(titles, rows)

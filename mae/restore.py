@@ -14,7 +14,7 @@ from torch import Tensor
 
 from vit.vision.config import ViTConfig
 
-from .model import patch_statistics
+from .targets import patch_statistics
 
 
 def restore_statistics(

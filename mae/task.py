@@ -7,30 +7,26 @@ from typing import Any
 from PIL.Image import Image
 from torch import Tensor, nn
 
+from vit.core.block import Block
 from vit.train.evaluate import Evaluator
 from vit.train.loop import Result, train
-from vit.train.plan import Draw
+from vit.train.plan import BatchPlan, Draw, Plan
 from vit.train.task import Task, Tensors
 from vit.vision.convert.loading import read_vit
 from vit.vision.data.sources import find_splits
 from vit.vision.dataset import Images
+from vit.vision.model import ViT
 from vit.vision.monitor import Monitor
 from vit.vision.statistics import fit_to_images
 
 from .config import PretrainConfig
 from .convert import KIND, adapted, from_stored
-from .masking import random_order
+from .data import MaskedImages
+from .decoders import Decoder
 from .model import MAE
 from .pictures import reconstruction_grid
 
 PREVIEW_IMAGES = 6
-
-
-class MaskedImages(Images):
-    """Adds each image's mask, as `order`. An evaluation set's masks are the same every time."""
-
-    def complete(self, tensors: Tensors, draw: Draw) -> Tensors:
-        return tensors | {"order": random_order(self.model.patches, draw, self.seed)}
 
 
 class Pretraining(Task):
@@ -48,10 +44,16 @@ class Pretraining(Task):
         return {"kind": KIND} | asdict(self.model.config)
 
     def blocks(self) -> list[nn.Module]:
-        return [*self.model.encoder.blocks, *self.model.decoder.blocks]
+        return [module for module in self.modules() if isinstance(module, Block)]
+
+    def plan(self, batch_size: int, seed: int) -> Plan:
+        plan = BatchPlan(len(self.data), batch_size, seed, self.data.masks)
+        plan.shapes = "few" if self.data.stages else "one"
+        return plan
 
     def fusable(self) -> list[Callable[..., Tensor]]:
-        return [self.model.encoder.tokenise, self.model.decoder.tokenise, self.model.error]
+        stacks = [module for module in self.modules() if isinstance(module, ViT | Decoder)]
+        return [*(stack.tokenise for stack in stacks), self.model.error]
 
     def assess(self, evaluator: Evaluator) -> dict[str, Any]:
         scores = self.monitor.scores(self.model.encoder, evaluator) if self.monitor else {}
@@ -79,8 +81,8 @@ def build_task(config: PretrainConfig) -> Pretraining:
         model = adapted(model, config.model.mae(model.config))
     encoder = model.config.encoder
     fit_to_images(model.encoder, config.model, files, config.out)
-    data = MaskedImages(files, encoder, config.augment, config.train.seed)
-    task = Pretraining(model, data, MaskedImages(held_out, encoder) if held_out else None)
+    data = MaskedImages(files, model.config, config.augment, config.train.seed)
+    task = Pretraining(model, data, MaskedImages(held_out, model.config) if held_out else None)
     task.origin = origin
     if config.monitor.data:
         # An untrained encoder scores well above chance, so the curve needs that first point.

@@ -13,6 +13,7 @@ from .measuring import bench as bench
 from .models import export as export
 from .models import load as load
 from .models import load_encoder as load_encoder
+from .models import load_language_model as load_language_model
 from .models import load_translator as load_translator
 from .models import prepare as prepare
 from .settings import list_recipes as list_recipes
@@ -23,6 +24,9 @@ from .showing import visualize as visualize
 from .training import finetune as finetune
 from .training import pretrain as pretrain
 from .training import probe as probe
+from .training import train_lm as train_lm
 from .training import train_translator as train_translator
 from .translating import translate as translate
 from .translating import translate_file as translate_file
+from .writing import fill_mask as fill_mask
+from .writing import generate as generate

@@ -7,12 +7,14 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
+from itertools import chain
 from typing import Any
 
 from mae.config import PretrainConfig
 from vit.console import say
 from vit.errors import Stopped, UserError, require
 from vit.text.config import TranslationConfig
+from vit.text.lm.config import LanguageModellingConfig
 from vit.train.config import RunConfig
 from vit.vision.task_config import FinetuneConfig, ProbeConfig
 
@@ -23,11 +25,20 @@ from .flags import call_parser, parse_flags, suggest, training_flags, with_json_
 from .inference import classify, embed
 from .measuring import bench
 from .models import export
-from .output import show_figures, show_findings, show_labels, show_translations, table
+from .output import (
+    show_figures,
+    show_findings,
+    show_guesses,
+    show_labels,
+    show_stream,
+    show_translations,
+    table,
+)
 from .settings import list_recipes, recipe_path
 from .showing import align, reconstruct, report, visualize
-from .training import finetune, pretrain, probe, train_translator
+from .training import finetune, pretrain, probe, train_lm, train_translator
 from .translating import translate_file
+from .writing import fill_mask, generate
 
 Command = Callable[[str, Sequence[str]], None]
 
@@ -62,9 +73,20 @@ def _prints(call: Callable[..., Any], positional: str | None = None) -> Command:
     return _described(run, call)
 
 
-def _reports(call: Callable[..., Any], show: Callable[[Any, bool], None]) -> Command:
+def _continues(call: Callable[..., Any]) -> Command:
     def run(prog: str, flags: Sequence[str]) -> None:
-        arguments = vars(parse_flags(with_json_flag(call_parser(prog, call)), flags))
+        arguments = vars(parse_flags(call_parser(prog, call, positional="text"), flags))
+        show_stream(chain([arguments["text"]], call(**arguments)))
+
+    return _described(run, call)
+
+
+def _reports(
+    call: Callable[..., Any], show: Callable[[Any, bool], None], positional: str | None = None
+) -> Command:
+    def run(prog: str, flags: Sequence[str]) -> None:
+        parser = with_json_flag(call_parser(prog, call, positional=positional))
+        arguments = vars(parse_flags(parser, flags))
         as_json = arguments.pop("json")
         show(call(**arguments), as_json)
 
@@ -91,9 +113,12 @@ COMMANDS: dict[str, Command] = {
     "probe": _trains(probe, ProbeConfig),
     "finetune": _trains(finetune, FinetuneConfig),
     "train-translator": _trains(train_translator, TranslationConfig),
+    "train-lm": _trains(train_lm, LanguageModellingConfig),
     "evaluate": _reports(evaluate, show_figures),
     "classify": _reports(classify, show_labels),
     "translate": _reports(translate_file, show_translations),
+    "generate": _continues(generate),
+    "fill-mask": _reports(fill_mask, show_guesses, positional="text"),
     "embed": _writes(embed),
     "reconstruct": _writes(reconstruct),
     "visualize": _writes(visualize),

@@ -14,6 +14,7 @@ from .models import load
 if TYPE_CHECKING:
     from torch import nn
 
+    from vit.text.lm.model import LanguageModel
     from vit.text.translator import Translator
     from vit.train.distributed import World
     from vit.train.evaluate import Evaluator
@@ -35,16 +36,18 @@ def evaluate(
     beam: int = 4,
     length_penalty: float = 0.6,
     tokenize: Tokenize | None = None,
+    length: int | None = None,
 ) -> dict[str, Any]:
-    """Score a model on held-out data: by its loss, its accuracy, or its BLEU and chrF.
+    """Score a model on held-out data: by its loss, accuracy, perplexity, or BLEU and chrF.
 
     Args:
         model: A run folder, model folder, checkpoint or Hub name.
         data: Images, with labels for a classifier. For a translator, a TSV or a files' prefix.
+            For a language model, a text file.
         precision: auto is faster where the hardware has bf16, and differs in the last digits.
-            int8 is for translators.
+            int8 is for text models.
         device: auto takes a GPU if there is one.
-        batch_size: Images on a device at once.
+        batch_size: Images or sequences on a device at once.
         workers: Loader processes for each device. By default, a share of the cores.
         devices: Number of processes, one a device.
         source: The source language's name in the data. By default, the translator's own.
@@ -53,10 +56,12 @@ def evaluate(
         beam: Hypotheses that a translator follows at once. 1 is greedy.
         length_penalty: A higher one favours longer translations.
         tokenize: sacreBLEU's tokeniser; none for tokenised text. By default, the language's.
+        length: Tokens in a language model's sequences. By default, its context.
     """
     require(devices > 0, "devices must be above 0.")
     require(tokenize in (None, *get_args(Tokenize)), f"There is no tokeniser {tokenize}.")
-    text = _TextOptions(source, target, encoding, Search(beam, length_penalty), tokenize)
+    require(length is None or length >= 4, "length must be at least 4.")
+    text = _TextOptions(source, target, encoding, Search(beam, length_penalty), tokenize, length)
     from vit.train.launch import launch
 
     job = partial(_evaluate_rank, model, data, text, precision, batch_size, workers)
@@ -70,6 +75,7 @@ class _TextOptions:
     encoding: str
     search: Search
     tokenize: str | None
+    length: int | None
 
 
 def _evaluate_rank(
@@ -81,26 +87,30 @@ def _evaluate_rank(
     workers: int | None,
     world: "World",
 ) -> dict[str, Any]:
-    from torch import nn
-
+    from vit.text.lm.model import LanguageModel
+    from vit.text.translator import Translator
     from vit.train.evaluate import Evaluator
 
     loaded = load(model)
-    if isinstance(loaded, nn.Module):
+    if not isinstance(loaded, Translator | LanguageModel):
         if precision == "int8":
-            raise UserError("--precision int8 is for translators.")
+            raise UserError("--precision int8 is for text models.")
         evaluator = Evaluator.on(world, precision, batch_size, workers)
         return _score_images(model, loaded, data, evaluator)
+    # The weights get the precision, so autocast has nothing to add.
+    evaluator = Evaluator.on(world, "fp32", batch_size, workers)
+    if isinstance(loaded, LanguageModel):
+        return _score_plain_text(loaded.for_search(world.device, precision), data, text, evaluator)
     loaded.model.for_search(world.device, precision)
-    # The weights now have the precision, so autocast has nothing to add.
-    return _score_text(loaded, data, text, Evaluator.on(world, "fp32", batch_size, workers))
+    return _score_pairs(loaded, data, text, evaluator)
 
 
 def _score_images(
     name: str | Path, model: "nn.Module", data: str | Path, evaluator: "Evaluator"
 ) -> dict[str, Any]:
+    from mae.data import MaskedImages
     from mae.model import MAE
-    from mae.task import MaskedImages, Pretraining
+    from mae.task import Pretraining
     from vit.train.task import Task
     from vit.vision.classes import read_labels
     from vit.vision.classification import Classification, LabelledImages
@@ -110,7 +120,7 @@ def _score_images(
     files = find_images(data)
     task: Task
     if isinstance(model, MAE):
-        task = Pretraining(model, MaskedImages(files, model.config.encoder))
+        task = Pretraining(model, MaskedImages(files, model.config))
     elif isinstance(model, Classifier):
         labels = read_labels(files, model.config.classes)
         task = Classification(model, LabelledImages(files, labels, model.config.encoder))
@@ -119,7 +129,17 @@ def _score_images(
     return task.to(evaluator.world.device).score(evaluator, task.data)
 
 
-def _score_text(
+def _score_plain_text(
+    model: "LanguageModel", data: str | Path, options: _TextOptions, evaluator: "Evaluator"
+) -> dict[str, Any]:
+    from vit.text.lm.passages import PlainText
+    from vit.text.lm.task import LanguageModelling, held_out
+
+    passages = held_out(model, PlainText(data, options.encoding), options.length)
+    return LanguageModelling(model, passages).score(evaluator, passages)
+
+
+def _score_pairs(
     translator: "Translator", data: str | Path, options: _TextOptions, evaluator: "Evaluator"
 ) -> dict[str, Any]:
     from vit.text.languages import CODES, language_of

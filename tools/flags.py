@@ -55,8 +55,10 @@ def call_parser(
             options["required"] = True
         else:
             options["default"] = parameter.default
+        # From Python, a model may also be one that is loaded.
+        is_path = isinstance(hint, str) or Path in get_args(hint)
         flag = name if name == positional else f"--{name}"
-        parser.add_argument(flag, type=str if Path in get_args(hint) else hint, **options)
+        parser.add_argument(flag, type=str if is_path else hint, **options)
     return parser
 
 

@@ -16,12 +16,13 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from mae.model import MAE
+    from vit.text.lm.model import LanguageModel
     from vit.text.translator import Translator
     from vit.vision.classifier import Classifier
     from vit.vision.model import ViT
 
 
-def load(model: str | Path) -> "MAE | Classifier | ViT | Translator":
+def load(model: str | Path) -> "MAE | Classifier | ViT | Translator | LanguageModel":
     """The whole model in a run folder, model folder, file or Hub repository, on the CPU."""
     from vit.train.store import read_model
 
@@ -30,6 +31,10 @@ def load(model: str | Path) -> "MAE | Classifier | ViT | Translator":
         from vit.text.translator import Translator
 
         return Translator.from_stored(stored)
+    from vit.text.lm import convert
+
+    if convert.is_language_model(stored):
+        return convert.from_stored(stored)
     from mae.convert import from_stored
     from vit.vision.convert.loading import as_vit, classifier_from, encoder_from
 
@@ -61,6 +66,17 @@ def load_translator(
     translator.model.for_search(pick_device(device), precision)
     keep_freed_memory()
     return translator
+
+
+def load_language_model(
+    model: str | Path, precision: SearchPrecision = "fp32", device: Device = "auto"
+) -> "LanguageModel":
+    """A language model on its device, to use many times. Its weights are frozen."""
+    from vit.text.lm.convert import from_stored
+    from vit.train.hardware import pick_device
+    from vit.train.store import read_model
+
+    return from_stored(read_model(model)).for_search(pick_device(device), precision)
 
 
 def prepare(model: "nn.Module", images: "Sequence[str | Path | Image]") -> "Tensor":
@@ -114,16 +130,19 @@ def _export_translator(model: str | Path, out: Path, int8: bool) -> None:
 
 
 def _export_vit(model: str | Path, to: str, out: Path) -> None:
-    from torch import nn
-
     from mae.convert import write_official
     from mae.model import MAE
+    from vit.vision.classifier import Classifier
     from vit.vision.convert import hf, official, onnx_format, timm_format
+    from vit.vision.model import ViT
 
     formats = {"timm": timm_format, "hf": hf, "mae": official, "onnx": onnx_format}
     require(to in formats, f"--to must be one of {', '.join(formats)} or ctranslate2.")
     loaded = load(model)
-    require(isinstance(loaded, nn.Module), f"{model} is a translator: use --to ctranslate2.")
+    require(
+        isinstance(loaded, MAE | Classifier | ViT),
+        f"--to {to} is for image models. A translator exports --to ctranslate2.",
+    )
     if isinstance(loaded, MAE) and to == "mae":
         write_official(loaded, out)
     else:

@@ -10,6 +10,7 @@ from typing import Any
 from vit.console import printable
 
 UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029]")
+CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # which a terminal would obey
 
 
 def table(rows: dict[str, Any], indent: str = "") -> str:
@@ -48,6 +49,18 @@ def show_labels(results: Iterable[dict[str, Any]], as_json: bool) -> None:
     for result in results:
         line = printable(f"{result['score']:6.1%}  {result['label']}  {result['path']}")
         print(json.dumps(result) if as_json else line, flush=True)
+
+
+def show_stream(pieces: Iterable[str]) -> None:
+    for piece in pieces:
+        print(CONTROLS.sub(lambda match: printable(match[0]), piece), end="", flush=True)
+    print()
+
+
+def show_guesses(guesses: Iterable[tuple[str, float]], as_json: bool) -> None:
+    for token, chance in guesses:
+        line = f"{printable(token)}\t{chance:.4f}"
+        print(json.dumps({"token": token, "chance": chance}) if as_json else line)
 
 
 def show_translations(results: Iterable[dict[str, Any]], as_json: bool) -> None:

@@ -28,8 +28,9 @@ ALTERNATIVES = (
 )
 # In the recipes that we ship, these are for a start from random weights. --init brings its own.
 SHAPE = ("size", "width", "depth", "heads", "patch_size", "image_size")
-TEXT_SHAPE = ("mlp_ratio", "norm", "vocabulary")
-DECODER = ("decoder_width", "decoder_depth", "decoder_heads", "target")
+TEXT_SHAPE = ("mlp_ratio", "norm", "vocabulary", "activation", "positions", "context")
+DECODER = ("decoder_width", "decoder_depth", "decoder_heads", "decoder_attention")
+TASK = ("target", "predict_ratio", "encoder_mask_tokens", "decoys", "objective")
 
 
 def list_recipes() -> dict[str, str]:
@@ -68,7 +69,7 @@ def resolve(kind: type[C], recipe: str | Path, overrides: dict[str, Any]) -> C:
         # Read by way of the flag, a mistake in the file is reported with its line.
         written = parser.parse_args([f"--config={recipe_path(recipe)}", *places])
         if given.get("init") and str(recipe) in list_recipes():
-            for name in {*SHAPE, *TEXT_SHAPE, *DECODER} & set(written["model"].keys()):
+            for name in {*SHAPE, *TEXT_SHAPE, *DECODER, *TASK} & set(written["model"].keys()):
                 written[f"model.{name}"] = None
         merged = parser.parse_object(given, namespace=written)
     except ArgumentError as error:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from mae.config import PretrainConfig
 from vit.text.config import TranslationConfig
+from vit.text.lm.config import LanguageModellingConfig
 from vit.vision.task_config import FinetuneConfig, ProbeConfig
 
 from .settings import resolve
@@ -63,3 +64,17 @@ def train_translator(config: str | Path = "translate-small", **overrides: Any) -
     from vit.text.task import train_translator
 
     return train_translator(settings)
+
+
+def train_lm(config: str | Path | None = None, **overrides: Any) -> "Result":
+    """Train a causal or a masked language model on plain text.
+
+    Args:
+        config: A recipe's name, or a YAML file. By default gpt-tiny, or with `init`, lm-adapt.
+        overrides: `data`, `out` and any other settings.
+    """
+    recipe = config or ("lm-adapt" if overrides.get("init") else "gpt-tiny")
+    settings = resolve(LanguageModellingConfig, recipe, overrides)
+    from vit.text.lm.task import train_lm
+
+    return train_lm(settings)

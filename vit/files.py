@@ -47,6 +47,11 @@ def cache_entry(kind: str, key: object) -> Path:
     return cache_folder() / f"{kind}-{hashlib.sha256(ascii(key).encode()).hexdigest()[:24]}"
 
 
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def cached(kind: str, key: object, make: Callable[[Path], object]) -> Path:
     """The file or folder that `make` writes for `key`. Of several processes, one does the work."""
     path = cache_entry(kind, key)

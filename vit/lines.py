@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import re
 import unicodedata
 import zlib
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from .errors import UserError, require
 
 MAX_LINE = 1_000_000  # characters
 BLOCK_BYTES = 2**17
+SURROGATE = re.compile("[\ud800-\udfff]")  # how Python keeps an argument's bytes that are no text
 ADVICE = "Save it as UTF-8, or give --encoding, such as windows-1252, gb18030 or utf-16le."
 
 

@@ -8,9 +8,9 @@ from torchvision.transforms.functional import pil_to_tensor
 from mae.config import visible_count
 from mae.convert import adapted
 from mae.masking import random_order
-from mae.model import patch_statistics
 from mae.pictures import reconstruct
 from mae.restore import restore_statistics
+from mae.targets import patch_statistics
 from tests.helpers import photo, tiny_mae
 from vit import UserError
 from vit.train.plan import Draw

@@ -21,7 +21,7 @@ def test_it_learns(tmp_path, photos, held_out):
 def test_a_run_folder_is_complete_and_every_name_for_its_model_gives_the_same_score(
     pretrained, held_out
 ):
-    assert json.loads((pretrained / "model/config.json").read_text())["format_version"] == 1
+    assert json.loads((pretrained / "model/config.json").read_text())["format_version"] == 2
     assert [row["step"] for row in rows(pretrained) if "loss" in row] == list(range(1, 9))
     assert (pretrained / "pictures/reconstruction-00000008.png").exists()
     expected = {"loss": pytest.approx(rows(pretrained)[-1]["val_loss"], abs=1e-6), "count": 5}

@@ -46,6 +46,8 @@ def test_the_papers_schedule_and_a_shortened_one():
     rates = [paper.rate(epoch * 312) for epoch in (20, 40, 820, 1600)]
     assert rates == pytest.approx([1.2e-3, 2.4e-3, 1.2e-3, 0], rel=1e-3)
     assert Schedule.of(config, 4096, steps=200, steps_per_epoch=312).warmup_steps == 10
+    straight = Schedule(peak=5, floor=1, warmup_steps=10, steps=110, decay="linear")
+    assert [straight.rate(step) for step in (4, 10, 35, 110)] == [2.5, 5, 4, 1]
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -63,6 +63,18 @@ def test_a_jpeg_crop_equals_a_crop_of_the_whole(tmp_path, mode, options):
         assert np.array_equal(cropped, whole[2:bottom, 7:99])
 
 
+@pytest.mark.parametrize("how", ["xmp", "late exif"])
+def test_a_jpeg_is_turned_wherever_it_says_so(how):
+    (exif := Image.Exif())[0x0112] = 6
+    tag = exif.tobytes()
+    if how == "xmp":
+        tag = b'http://ns.adobe.com/xap/1.0/\0<rdf:Description tiff:Orientation="6"/>'
+    photo().resize((20, 30)).save(file := io.BytesIO(), "JPEG")
+    head, scan, rest = file.getvalue().partition(b"\xff\xda")
+    content = head + b"\xff\xe1" + (len(tag) + 2).to_bytes(2) + tag + scan + rest
+    assert read_image(content).shape == (20, 30, 3)
+
+
 def test_files_are_read_by_content(tmp_path):
     photo().save(tmp_path / "really-a-png.JPEG", format="PNG")
     assert np.array_equal(read_image(tmp_path / "really-a-png.JPEG"), photo())

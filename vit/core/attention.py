@@ -7,6 +7,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .cache import KeyValues
 from .linear import Linear
+from .positions import rotate
+from .reach import Reach
 
 # On a CPU, plain matrix products beat the fused kernel, except in fp32 inference. They keep a
 # T × S table for each head, though, so long sequences stay with the kernel.
@@ -15,6 +17,8 @@ MAX_EXPLICIT_KEYS = 320
 # takes twice as long at 197.
 MAX_SHORT_KEYS = 64
 SHORT_KERNELS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+Mask = Tensor | Reach | None  # a tensor broadcasts to [B, H, T, S], and is True where a key is seen
 
 
 class Attention(nn.Module):
@@ -30,26 +34,31 @@ class Attention(nn.Module):
         self,
         x: Tensor,  # [B, T, D]
         context: Tensor | None = None,  # [B, S, D]
-        mask: Tensor | None = None,  # bool, broadcasts to [B, H, T, S]; True where a key is seen
+        mask: Mask = None,
         cache: KeyValues | None = None,  # earlier tokens' keys and values, or the context's
+        rotation: Tensor | None = None,  # of the keys, of which the queries are the last
     ) -> Tensor:  # [B, T, D]
         if cache is not None and cache.length and context is not None:
             q, (k, v) = self._queries(x), cache.contents()
         else:
-            q, k, v = self.project(x, context)
+            q, k, v = self.project(x, context, rotation)
             if cache is not None:
                 k, v = cache.append(k, v)
         return self.proj(attend(q, k, v, mask).transpose(1, 2).flatten(2))
 
-    def project(self, x: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    def project(
+        self, x: Tensor, context: Tensor | None = None, rotation: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Queries [B, H, T, E], keys [B, H, S, E] and values [B, H, S, E]."""
         if context is None:
             q, k, v = map(self._by_head, self.qkv(x).chunk(3, dim=-1))
-            return q, k, v
-        width = x.shape[-1]
-        keys_and_values = self.qkv(context, rows=(width, 3 * width))
-        k, v = map(self._by_head, keys_and_values.chunk(2, dim=-1))
-        return self._queries(x), k, v
+        else:
+            width, q = x.shape[-1], self._queries(x)
+            keys_and_values = self.qkv(context, rows=(width, 3 * width))
+            k, v = map(self._by_head, keys_and_values.chunk(2, dim=-1))
+        if rotation is not None:
+            q, k = rotate(q, rotation[..., -q.shape[2] :, :]), rotate(k, rotation)
+        return q, k, v
 
     def _queries(self, x: Tensor) -> Tensor:
         return self._by_head(self.qkv(x, rows=(0, x.shape[-1])))
@@ -58,13 +67,21 @@ class Attention(nn.Module):
         return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:  # [B, H, T, E]
+def attend(q: Tensor, k: Tensor, v: Tensor, mask: Mask = None) -> Tensor:  # [B, H, T, E]
     """The same mathematics, by the route that is fastest for the device and length."""
-    keys, fp32_inference = k.shape[2], q.dtype == torch.float32 and not torch.is_grad_enabled()
-    if q.device.type == "cpu" and keys <= MAX_EXPLICIT_KEYS and not fp32_inference:
+    queries, keys = q.shape[2], k.shape[2]
+    fp32_inference = q.dtype == torch.float32 and not torch.is_grad_enabled()
+    is_explicit = q.device.type == "cpu" and keys <= MAX_EXPLICIT_KEYS and not fp32_inference
+    if isinstance(mask, Reach):
+        if mask.window and mask.window < keys:
+            return mask.in_chunks(attend, q, k, v)
+        if mask.causal and queries == keys and not is_explicit:
+            return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+        mask = mask.mask(queries, keys, q.device) if mask.causal and queries > 1 else None
+    if is_explicit:
         return attention_weights(q, k, mask) @ v
-    # Masks come with lengths that change, for each of which cuDNN would build a kernel.
-    if q.is_cuda and (keys <= MAX_SHORT_KEYS or mask is not None):
+    # Masks and single queries come with lengths that change, and cuDNN builds a kernel for each.
+    if q.is_cuda and (keys <= MAX_SHORT_KEYS or mask is not None or queries == 1):
         with sdpa_kernel(SHORT_KERNELS):
             return F.scaled_dot_product_attention(q, k, v, attn_mask=mask)
     return F.scaled_dot_product_attention(q, k, v, attn_mask=mask)

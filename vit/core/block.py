@@ -1,25 +1,37 @@
 """The Transformer block, and a stack of them. Shapes: B batch, T and S tokens, D width."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import zip_longest
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .attention import Attention
+from .attention import Attention, Mask
 from .cache import BlockCache
 from .config import StackConfig
 from .dropout import dropout
 from .linear import Linear
 
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"gelu": F.gelu, "relu": F.relu}
+
+def swiglu(x: Tensor) -> Tensor:  # [..., 2 * width] -> [..., width]
+    gates, values = x.chunk(2, dim=-1)
+    return F.silu(gates) * values
+
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
+    "relu": F.relu,
+    "swiglu": swiglu,
+}
 
 
 class MLP(nn.Module):
     def __init__(self, config: StackConfig) -> None:
         super().__init__()
-        self.fc1 = Linear(config.width, config.mlp_width)
+        self.fc1 = Linear(config.width, config.mlp_outputs)
         self.activation = ACTIVATIONS[config.activation]
         self.fc2 = Linear(config.mlp_width, config.width)
 
@@ -30,7 +42,7 @@ class MLP(nn.Module):
 
 
 class Block(nn.Module):
-    """Self-attention, cross-attention if asked for, and an MLP, each on a residual branch."""
+    """Self-attention, cross-attention or both, and an MLP, each on a residual branch."""
 
     survival: Tensor | None
 
@@ -42,8 +54,10 @@ class Block(nn.Module):
         survival = torch.tensor(1 - drop_path, device="cpu") if config.drop_path else None
         self.register_buffer("survival", survival, persistent=False)
 
-        self.norm1 = nn.LayerNorm(config.width, config.norm_eps)
-        self.attn = Attention(config.width, config.heads)
+        self.self_attention = config.self_attention
+        if config.self_attention:
+            self.norm1 = nn.LayerNorm(config.width, config.norm_eps)
+            self.attn = Attention(config.width, config.heads)
         if config.cross_attention:
             self.cross_norm = nn.LayerNorm(config.width, config.norm_eps)
             self.cross_attn = Attention(config.width, config.heads)
@@ -53,19 +67,19 @@ class Block(nn.Module):
     def forward(
         self,
         x: Tensor,  # [B, T, D]
-        mask: Tensor | None = None,  # broadcasts to [B, heads, T - first, T]
+        mask: Mask = None,  # for [B, heads, T - first, T]
         context: Tensor | None = None,  # [B, S, D]
         context_mask: Tensor | None = None,  # broadcasts to [B, heads, T - first, S]
         first: int = 0,  # tokens before this one are attended to, but get no output
         pooled: bool = False,  # give only the mean of the outputs; for pre-norm blocks
         cache: BlockCache | None = None,  # x follows the tokens in it, and the mask covers both
+        rotation: Tensor | None = None,  # rotary positions; broadcasts to [B, heads, T, D / heads]
     ) -> Tensor:  # [B, T - first or 1, D]
         past, of_context = cache or (None, None)
-        h = self._enter(x, self.norm1)
-        if first:
-            x = self._join(x[:, first:], self.attn(h[:, first:], h, mask), self.norm1)
-        else:
-            x = self._join(x, self.attn(h, None, mask, past), self.norm1)
+        if self.self_attention:
+            h = self._enter(x, self.norm1)
+            x, inputs = (x[:, first:], (h[:, first:], h)) if first else (x, (h, None))
+            x = self._join(x, self.attn(*inputs, mask, past, rotation), self.norm1)
         if context is not None:
             h = self._enter(x, self.cross_norm)
             branch = self.cross_attn(h, context, context_mask, of_context)
@@ -95,17 +109,18 @@ class Stack(nn.ModuleList):
     def forward(
         self,
         x: Tensor,
-        mask: Tensor | None = None,
+        mask: Mask = None,
         context: Tensor | None = None,
         context_mask: Tensor | None = None,
         first: int = 0,
         pooled: bool = False,
         caches: Sequence[BlockCache] = (),
+        rotation: Tensor | None = None,
     ) -> Tensor:
         """Arguments as for `Block`. `first` and `pooled` save work in the last block alone."""
         for index, (block, cache) in enumerate(zip_longest(self, caches), 1):
             savings = (first, pooled) if index == len(self) else (0, False)
-            x = block(x, mask, context, context_mask, *savings, cache)
+            x = block(x, mask, context, context_mask, *savings, cache, rotation)
         return x
 
 

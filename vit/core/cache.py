@@ -36,4 +36,4 @@ class KeyValues:
 
 class BlockCache(NamedTuple):
     past: KeyValues
-    of_context: KeyValues
+    of_context: KeyValues | None = None

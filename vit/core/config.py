@@ -5,6 +5,9 @@ from typing import Literal
 
 from ..errors import require, require_positive
 
+Activation = Literal["gelu", "gelu_tanh", "relu", "swiglu"]
+Positions = Literal["sincos", "learned", "rotary"]
+
 
 @dataclass(kw_only=True)
 class StackConfig:
@@ -14,7 +17,8 @@ class StackConfig:
     mlp_ratio: float = 4.0
     norm: Literal["pre", "post"] = "pre"
     norm_eps: float = 1e-6
-    activation: Literal["gelu", "relu"] = "gelu"
+    activation: Activation = "gelu"
+    self_attention: bool = True
     cross_attention: bool = False
     dropout: float = 0.0
     drop_path: float = 0.0  # of the last block; it rises linearly from 0 at the first
@@ -32,7 +36,19 @@ class StackConfig:
     def mlp_width(self) -> int:
         return round(self.width * self.mlp_ratio)
 
-    def flops(self, tokens: int) -> int:
-        """Matrix operations in a forward pass over one self-attending sequence."""
-        per_token = 4 * self.width + 2 * self.mlp_width + 2 * tokens
-        return 2 * self.depth * tokens * self.width * per_token
+    @property
+    def mlp_outputs(self) -> int:
+        """Of the MLP's first layer. A gated one has a gate for each value."""
+        return self.mlp_width * (2 if self.activation == "swiglu" else 1)
+
+    def require_rotatable(self, axes: int) -> None:
+        require(
+            self.width // self.heads % (2 * axes) == 0,
+            f"Rotary positions need a width a head that is a multiple of {2 * axes}.",
+        )
+
+    def flops(self, tokens: int, keys: int | None = None) -> int:
+        """Matrix operations in a forward pass of blocks with one attention, over one sequence."""
+        keys = keys or tokens
+        per_token = 2 * self.width + self.mlp_outputs + self.mlp_width + 2 * keys
+        return 2 * self.depth * self.width * (tokens * per_token + keys * 2 * self.width)

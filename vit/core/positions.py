@@ -1,9 +1,11 @@
-"""Fixed sin-cos position tables."""
+"""Position tables: sin-cos ones to add to tokens, and rotary ones to turn queries and keys."""
 
 import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
+
+IMAGE_ROTARY_BASE = 100  # a grid's sides are short (Heo et al., 2024)
 
 
 def sincos_1d(length: int, width: int) -> Tensor:  # [length, width]
@@ -18,6 +20,24 @@ def sincos_2d(rows: int, columns: int, width: int) -> Tensor:  # [rows * columns
     return torch.cat([x, y], dim=1)
 
 
+def rotary_1d(length: int, head_width: int) -> Tensor:  # [length, head_width]
+    """Each place's sines, then its cosines."""
+    return _waves(length, head_width // 2).flatten(1)
+
+
+def rotary_2d(rows: int, columns: int, head_width: int) -> Tensor:  # [rows * columns, head_width]
+    """Half of the angles follow the column, and half the row."""
+    x = _waves(columns, head_width // 4, IMAGE_ROTARY_BASE).repeat(rows, 1, 1)
+    y = _waves(rows, head_width // 4, IMAGE_ROTARY_BASE).repeat_interleave(columns, dim=0)
+    return torch.cat([x, y], dim=2).flatten(1)
+
+
+def rotate(x: Tensor, rotation: Tensor) -> Tensor:  # [B, H, T, E], and rows of a rotary table
+    """Turn channels i and i + E / 2 together, by angle i (Su et al., 2021)."""
+    (a, b), (sin, cos) = x.chunk(2, dim=-1), rotation.chunk(2, dim=-1)
+    return torch.cat([a * cos - b * sin, a * sin + b * cos], dim=-1).to(x.dtype)
+
+
 def resize_2d(table: Tensor, old: tuple[int, int], new: tuple[int, int]) -> Tensor:
     """Stretch a [rows * columns, D] table over a new grid.
 
@@ -27,7 +47,7 @@ def resize_2d(table: Tensor, old: tuple[int, int], new: tuple[int, int]) -> Tens
     return rearrange(F.interpolate(grid, new, mode="bicubic"), "1 d h w -> (h w) d")
 
 
-def _waves(length: int, frequencies: int) -> Tensor:  # [length, 2, frequencies]
+def _waves(length: int, frequencies: int, base: int = 10_000) -> Tensor:  # [length, 2, frequencies]
     exponents = torch.arange(frequencies, dtype=torch.float64, device="cpu") / frequencies
-    angles = torch.arange(length, device="cpu")[:, None] * 10_000**-exponents
+    angles = torch.arange(length, device="cpu")[:, None] * base**-exponents
     return torch.stack([angles.sin(), angles.cos()], dim=1).float()

@@ -53,7 +53,7 @@ def cross_attention(model: EncoderDecoder, source: list[int], target: list[int])
     attentions = [block.get_submodule("cross_attn") for block in model.decoder]
     hooks = [attention.register_forward_pre_hook(record) for attention in attentions]
     try:
-        device = model.positions.device
+        device = model.device
         model(*(torch.tensor([ids], device=device) for ids in (source, [START, *target])))
     finally:
         for hook in hooks:

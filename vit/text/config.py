@@ -1,10 +1,11 @@
-"""What a translator is, and the settings of its training and its search. Imports no torch."""
+"""The shape of a text model; and the translator, its training and its search. Imports no torch."""
 
 import math
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, replace
-from typing import Literal
+from typing import Literal, TypeVar
 
-from ..core.config import StackConfig
+from ..core.config import Activation, Positions, StackConfig
 from ..errors import require, require_positive
 from ..train.config import RunConfig
 
@@ -16,16 +17,68 @@ SearchPrecision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
 
 
 @dataclass(kw_only=True)
-class TranslatorConfig(StackConfig):
+class TextConfig(StackConfig):
+    vocabulary: int = 37_000
+    positions: Positions = "sincos"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "vocabulary", prefix="model.")
+        require(self.width % 2 == 0, f"model.width must be even, not {self.width}.")
+        if self.positions == "rotary":
+            self.require_rotatable(axes=1)
+
+
+Shape = TypeVar("Shape", bound=TextConfig)
+
+
+@dataclass(kw_only=True)
+class TextOptions:
+    """Model
+
+    Args:
+        width: Token width.
+        depth: Blocks in a stack. A translator has two stacks.
+        heads: Attention heads.
+        mlp_ratio: Width of the feed-forward layers over the token width.
+        activation: Of those layers. swiglu has half as many weights again.
+        positions: A fixed table, a learned one, or rotations in each self-attention.
+        norm: LayerNorm before each sub-layer, or after it.
+        dropout: After each sub-layer and the embedding sum.
+        vocabulary: Most tokens in the vocabulary.
+    """
+
+    width: int | None = None
+    depth: int | None = None
+    heads: int | None = None
+    mlp_ratio: float | None = None
+    activation: Activation | None = None
+    positions: Positions | None = None
+    norm: Literal["pre", "post"] | None = None
+    dropout: float | None = None
+    vocabulary: int | None = None
+
+    def applied(self, shape: Shape, free: Collection[str] | None) -> Shape:
+        """For a trained model, `free` names the settings that may differ from its own."""
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        for name in () if free is None else given.keys() - free:
+            require(
+                given[name] == getattr(shape, name),
+                f"model.{name} is {given[name]}, but --init has {getattr(shape, name)}.",
+            )
+        return replace(shape, **given)
+
+
+@dataclass(kw_only=True)
+class TranslatorConfig(TextConfig):
     """The encoder and the decoder each have this shape. The defaults are the paper's base model."""
 
     width: int = 512
     depth: int = 6
     heads: int = 8
     norm: Literal["pre", "post"] = "post"
-    activation: Literal["gelu", "relu"] = "relu"
+    activation: Activation = "relu"
     dropout: float = 0.1
-    vocabulary: int = 37_000
     max_length: int = 256  # tokens a side in a training pair, with the end mark
     longest_source: int = 256  # in training. Longer text is translated in pieces
     source: str = ""
@@ -33,43 +86,23 @@ class TranslatorConfig(StackConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_positive(self, "vocabulary", prefix="model.")
-        require(self.width % 2 == 0, f"model.width must be even, not {self.width}.")
         require(1 < self.max_length <= MAX_LENGTH, f"model.max_length is from 2 to {MAX_LENGTH}.")
 
 
 @dataclass(kw_only=True)
-class TranslatorOptions:
+class TranslatorOptions(TextOptions):
     """Model. What is left unset comes from --init, or else from the paper's base model
 
     Args:
-        width: Token width: 512.
-        depth: Blocks in the encoder, and again in the decoder: 6.
-        heads: Attention heads: 8.
-        mlp_ratio: Width of the feed-forward layers over the token width: 4.
-        norm: LayerNorm after each sub-layer, as in the paper, or before it.
-        dropout: After each sub-layer and the embedding sum: 0.1.
-        vocabulary: Most tokens in the joint vocabulary: 37000.
         max_length: Pairs with more tokens on either side are dropped: 256.
     """
 
-    width: int | None = None
-    depth: int | None = None
-    heads: int | None = None
-    mlp_ratio: float | None = None
-    norm: Literal["pre", "post"] | None = None
-    dropout: float | None = None
-    vocabulary: int | None = None
     max_length: int | None = None
 
     def translator(self, init: TranslatorConfig | None = None) -> TranslatorConfig:
-        given = {name: value for name, value in asdict(self).items() if value is not None}
-        for name in given.keys() - {"dropout", "max_length"} if init else ():
-            require(
-                given[name] == getattr(init, name),
-                f"model.{name} is {given[name]}, but --init has {getattr(init, name)}.",
-            )
-        return replace(init or TranslatorConfig(), **given)
+        if init is None:
+            return self.applied(TranslatorConfig(), None)
+        return self.applied(init, ["dropout"] + ["max_length"] * (init.positions != "learned"))
 
 
 @dataclass(kw_only=True)

@@ -10,17 +10,21 @@ from ..core.attention import Attention
 from ..errors import require
 from .model import EncoderDecoder
 
+ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "swiglu": "SWISH"}
+
 
 def write(model: EncoderDecoder, pieces: list[str], folder: Path, int8: bool = False) -> None:
     require(find_spec("ctranslate2"), "This export needs a package: pip install ctranslate2")
     from ctranslate2.specs import Activation, TransformerSpec
 
     config = model.config
+    require(config.positions != "rotary", "This export cannot express model.positions rotary.")
     spec = TransformerSpec.from_config(
         config.depth,
         config.heads,
         pre_norm=config.norm == "pre",
-        activation=Activation[config.activation.upper()],
+        activation=Activation[ACTIVATIONS[config.activation]],
+        ffn_glu=config.activation == "swiglu",
     )
     spec.config.add_source_eos = True
     spec.config.layer_norm_epsilon = config.norm_eps
@@ -37,7 +41,7 @@ def write(model: EncoderDecoder, pieces: list[str], folder: Path, int8: bool = F
 
 
 def _fill_stack(spec: Any, blocks: Any, final_norm: nn.Module, positions: Tensor) -> None:
-    spec.position_encodings.encodings = positions.numpy()
+    spec.position_encodings.encodings = positions.detach().numpy()
     if isinstance(final_norm, nn.LayerNorm):
         _fill_norm(spec.layer_norm, final_norm)
     for layer, block in zip(spec.layer, blocks, strict=True):
@@ -45,7 +49,10 @@ def _fill_stack(spec: Any, blocks: Any, final_norm: nn.Module, positions: Tensor
         if hasattr(block, "cross_attn"):
             _fill_attention(layer.attention, block.cross_attn, block.cross_norm)
         _fill_norm(layer.ffn.layer_norm, block.norm2)
-        _fill_linear(layer.ffn.linear_0, block.mlp.fc1)
+        hidden = block.mlp.fc2.in_features
+        _fill_linear(layer.ffn.linear_0, block.mlp.fc1, slice(hidden))
+        if hasattr(layer.ffn, "linear_0_noact"):
+            _fill_linear(layer.ffn.linear_0_noact, block.mlp.fc1, slice(hidden, None))
         _fill_linear(layer.ffn.linear_1, block.mlp.fc2)
 
 

@@ -7,11 +7,23 @@ size, in fp32. Here there is one more, in the precision of the pass, and it is t
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+BIAS_COLUMNS = 8  # one would do, but a GPU's fast kernels want widths that are multiples of 8
 
-def token_loss(states: Tensor, weight: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
-    """The summed cross-entropy of `states @ weight.T`: [N, D], [V, D] and [N] -> []."""
+
+def token_loss(
+    states: Tensor,  # [N, D]
+    weight: Tensor,  # [V, D]
+    labels: Tensor,  # [N]
+    smoothing: float = 0.0,
+    bias: Tensor | None = None,  # [V]
+) -> Tensor:
+    """The summed cross-entropy of `states @ weight.T + bias`."""
+    if bias is not None:
+        states = F.pad(states, (0, BIAS_COLUMNS), value=1)
+        weight = torch.cat([weight, F.pad(bias[:, None], (0, BIAS_COLUMNS - 1))], dim=1)
     return _TokenLoss.apply(states, weight, labels, smoothing)
 
 

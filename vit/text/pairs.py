@@ -1,11 +1,11 @@
 """Parallel text: a TSV, or two files with one prefix. Imports no torch."""
 
-import hashlib
 from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path
 
 from ..errors import UserError, require
+from ..files import digest_of
 from ..lines import read_lines, tidy
 from .table import read_table
 
@@ -29,11 +29,7 @@ class ParallelText:
 
     def digest(self) -> tuple[object, ...]:
         """Changes with anything that decides the pairs."""
-        hashes = []
-        for path in self.paths:
-            with path.open("rb") as file:
-                hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
-        return *hashes, self.paths[0].name, self.languages, self.encoding
+        return *map(digest_of, self.paths), self.paths[0].name, self.languages, self.encoding
 
     def pairs(self, dropped: Dropped) -> Iterator[tuple[int, str, str]]:
         """Line, source and target."""

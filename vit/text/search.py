@@ -77,7 +77,7 @@ class Beams:
     """The open hypotheses of the sentences that are not yet settled."""
 
     def __init__(self, model: EncoderDecoder, sources: Sequence[list[int]], capacity: int) -> None:
-        self.model, device = model, model.positions.device
+        self.model, device = model, model.device
         source = pad_sequence(list(map(torch.tensor, sources)), True, PAD).to(device)
         self.memory, self.seen = model.encode(source)
         self.caches = [
@@ -89,10 +89,10 @@ class Beams:
         self.ancestors = torch.ones_like(self.tokens, dtype=torch.bool)  # [B, K, cached + K]
 
     def next_log_chances(self) -> Tensor:  # [B, K, V]
-        position = self.model.positions[self.tokens.shape[2] - 1]
+        length = self.tokens.shape[2]
         states = self.model.decode(
             self.tokens[..., -1],
-            position,
+            slice(length - 1, length),
             self.ancestors[:, None],
             self.memory,
             self.seen,
@@ -123,7 +123,7 @@ class Beams:
         self.ancestors, self.seen = self.ancestors[kept], self.seen[kept]
         moves = torch.tensor([holes, fillers], dtype=torch.long, device=self.seen.device)
         for cache in self.caches:
-            for keys_and_values in cache:
+            for keys_and_values in filter(None, cache):
                 keys_and_values.shrink(rows, *moves)
 
 

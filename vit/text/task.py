@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,15 +10,13 @@ from torch import Tensor, nn
 
 from ..console import say
 from ..errors import UserError, require
-from ..files import written_aside
-from ..train.checkpoint import list_checkpoints
 from ..train.evaluate import Evaluator
 from ..train.loop import Result, train
 from ..train.plan import Draw, Plan, TokenPlan
-from ..train.run_folder import RunFolder
 from ..train.store import TOKENIZER, read_model
-from ..train.task import Batch, Task, Tensors
+from ..train.task import Batch, Tensors
 from .alignment import alignment_picture
+from .base_task import TextTask, kept_file
 from .config import Search, TranslationConfig
 from .corpus import Corpus, cached_corpus, cached_tokenizer, encode_pairs
 from .loss import token_loss
@@ -57,8 +54,7 @@ class HeldOut:
         return self.corpus.fingerprint()
 
 
-class Translation(Task):
-    unit = "tokens"
+class Translation(TextTask):
     max_micro_batch = 2**15
     model: EncoderDecoder
     data: Corpus
@@ -89,13 +85,6 @@ class Translation(Task):
 
     def plan(self, batch_size: int, seed: int) -> Plan:
         return TokenPlan(self.data.lengths, batch_size, seed)
-
-    def prepare(self, evaluator: Evaluator, folder: Path) -> None:
-        def keep_tokenizer() -> None:
-            with written_aside(folder / TOKENIZER) as draft:
-                draft.write_bytes(self.translator.tokenizer.content)
-
-        evaluator.world.on_leader(keep_tokenizer)
 
     def score(self, evaluator: Evaluator, dataset: HeldOut) -> dict[str, Any]:
         evaluator = replace(evaluator, batch_size=PAIRS_SCORED_AT_ONCE, workers=0)
@@ -169,8 +158,5 @@ def build_task(config: TranslationConfig) -> Translation:
 
 
 def _tokenizer_for(config: TranslationConfig, text: ParallelText, size: int) -> Tokenizer:
-    """A run that has begun keeps its own: another SentencePiece release might learn another."""
-    folder = RunFolder(config.out)
-    if list_checkpoints(folder.checkpoints) and (folder.path / TOKENIZER).is_file():
-        return Tokenizer((folder.path / TOKENIZER).read_bytes())
-    return cached_tokenizer(text, size)
+    kept = kept_file(config.out, TOKENIZER)
+    return Tokenizer(kept) if kept else cached_tokenizer(text, size)

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
@@ -10,6 +10,7 @@ from ..errors import UserError
 
 PAD, UNKNOWN, START, END = range(4)
 SAMPLE_BYTES = 40_000_000  # of text to learn from. Chinese takes fifty times that in memory
+SAMPLE_CHARACTERS = 1000  # of a sentence. SentencePiece skips what is over 4192 bytes
 # Byte fallback can spell anything, such as a line break or a terminal's escape.
 NOT_IN_A_LINE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]")
 
@@ -40,7 +41,7 @@ class Tokenizer:
 def learn_tokenizer(pairs: Iterable[tuple[str, str]], size: int) -> Tokenizer:
     """With `size` tokens, or as many as the text yields."""
     content = io.BytesIO()
-    sentences = [sentence for pair in _sample(pairs) for sentence in pair]
+    sentences = [sentence for pair in even_sample(pairs) for sentence in pair]
     if not sentences:
         raise UserError("There are no sentence pairs to learn from.")
     try:
@@ -69,16 +70,15 @@ def learn_tokenizer(pairs: Iterable[tuple[str, str]], size: int) -> Tokenizer:
     return Tokenizer(content.getvalue())
 
 
-def _sample(pairs: Iterable[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
-    """Evenly spaced ones, within SAMPLE_BYTES."""
-    kept: list[tuple[bytes, bytes]] = []
+def even_sample(rows: Iterable[Sequence[str]]) -> list[list[bytes]]:
+    """Evenly spaced rows of sentences, within SAMPLE_BYTES."""
+    kept: list[list[bytes]] = []
     stride, size = 1, 0
-    for number, (source, target) in enumerate(pairs):
+    for number, row in enumerate(rows):
         if number % stride == 0:
-            # SentencePiece skips what is over 4192 bytes.
-            kept.append((source[:1000].encode(), target[:1000].encode()))
+            kept.append([sentence[:SAMPLE_CHARACTERS].encode() for sentence in row])
             size += sum(map(len, kept[-1]))
             if size > SAMPLE_BYTES:
                 kept, stride = kept[::2], 2 * stride
-                size = sum(len(source) + len(target) for source, target in kept)
+                size = sum(len(sentence) for row in kept for sentence in row)
     return kept

@@ -1,6 +1,5 @@
 """A model with its vocabulary: from text to text."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from heapq import nlargest
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import UserError, require
-from ..lines import tidy
+from ..lines import SURROGATE, tidy
 from ..train.hardware import memory_advice
 from ..train.plan import token_cuts
 from ..train.store import TOKENIZER, Stored
@@ -22,7 +21,6 @@ from .search import Hypothesis, beam_search
 from .tokenizer import Tokenizer
 
 BEAM_TOKENS = {"cpu": 8192, "cuda": 32768}  # source tokens times beams, in one batch
-SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Candidate(NamedTuple):
@@ -80,7 +78,7 @@ class Translator:
         ]
 
     def _in_batches(self, sources: list[list[int]], search: Search) -> list[list[Hypothesis]]:
-        device, found = self.model.positions.device, dict[int, list[Hypothesis]]()
+        device, found = self.model.device, dict[int, list[Hypothesis]]()
         order = sorted(range(len(sources)), key=lambda n: len(sources[n]))
         # However short the source, each beam has a row of logits and room for 50 tokens.
         sizes = np.array([max(len(sources[n]), 16) for n in order])

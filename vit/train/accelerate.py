@@ -33,9 +33,9 @@ def should_compile(wanted: bool | Literal["auto"], device: torch.device, run_byt
     return True
 
 
-def compile_task(task: Task, same_shapes: bool) -> None:
+def compile_task(task: Task, is_static: bool) -> None:
     """Block by block: blocks of one shape share a graph, so depth adds no compile time."""
-    settings: dict[str, Any] = {"dynamic": not same_shapes}
+    settings: dict[str, Any] = {"dynamic": not is_static}
     # All blocks count against one function's limit, past which they would silently run eagerly.
     torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 64)
     for block in task.blocks():

@@ -17,7 +17,7 @@ from ..errors import UserError, require, require_known_version
 from ..files import written_aside
 from .task import Tensors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD_KEY = "vitmae.checkpoint"
 FILE_PREFIX = "file/"
 KEPT = 2  # the newest, and one to fall back on

@@ -19,7 +19,7 @@ class TrainConfig:
         epochs: Length of the run, in passes over the data.
         min_steps: Fewest steps in a run whose length is given in epochs.
         steps: Length of the run in optimiser steps, in place of epochs.
-        batch_size: Images or tokens in one optimiser step, over all devices.
+        batch_size: Images, sequences or a translator's tokens in a step, over all devices.
         micro_batch: Most of them on a device at once. By default, what its memory holds.
         seed: Decides initial weights, sample order, crops and masks.
         device: auto takes GPUs if there are any.
@@ -73,7 +73,7 @@ class OptimConfig:
         base_lr: Peak learning rate for a batch of 256; it scales with the batch.
         lr: Peak learning rate as it stands, in place of base_lr.
         decay: What follows the linear warm-up.
-        min_lr: Learning rate at the end of a cosine decay.
+        min_lr: Learning rate at the end of a cosine or linear decay.
         warmup_epochs: Length of the warm-up.
         warmup_steps: Length of the warm-up, in place of warmup_epochs.
         max_warmup: Greatest share of the run that is warm-up, so that it shrinks with the run.
@@ -89,7 +89,7 @@ class OptimConfig:
     name: Literal["adamw", "lars", "muon"] = "adamw"
     base_lr: float = 1.5e-4
     lr: float | None = None
-    decay: Literal["cosine", "inverse_sqrt"] = "cosine"
+    decay: Literal["cosine", "linear", "inverse_sqrt"] = "cosine"
     min_lr: float = 0.0
     warmup_epochs: float = 40
     warmup_steps: int | None = None

@@ -5,7 +5,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -111,7 +111,7 @@ class Run:
         self._announce()
         world, layout = self.world, self.layout
         draws = (
-            draw
+            replace(draw, progress=step / self.steps)
             for step in range(self.step, self.steps)
             for draw in self.plan.share(step, world.rank, world.size, layout.accumulation)
         )
@@ -298,7 +298,8 @@ class Run:
         count = sum(parameter.numel() for parameter in self.stepper.trained.values())
         say(
             f"Training {count:,} parameters on {len(self.task.data):,} samples: "
-            f"{self.steps:,} steps of {self.settings.batch_size:,} {self.task.unit}\n{self.layout}"
+            f"{self.steps:,} steps of {self.settings.batch_size:,} "
+            f"{self.task.batch_unit or self.task.unit}\n{self.layout}"
         )
         if self.step:
             say(f"Resuming from step {self.step}.")

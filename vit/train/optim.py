@@ -14,7 +14,7 @@ from .task import Task
 
 @dataclass(frozen=True)
 class Schedule:
-    """Linear warm-up, then half a cosine or an inverse square root."""
+    """Linear warm-up, then half a cosine, a line or an inverse square root."""
 
     peak: float
     floor: float
@@ -39,7 +39,8 @@ class Schedule:
         if self.decay == "inverse_sqrt":
             return self.peak * math.sqrt(max(self.warmup_steps, 1) / (step + 1))
         progress = (step - self.warmup_steps) / (self.steps - self.warmup_steps)
-        return self.floor + (self.peak - self.floor) * (1 + math.cos(math.pi * progress)) / 2
+        left = 1 - progress if self.decay == "linear" else (1 + math.cos(math.pi * progress)) / 2
+        return self.floor + (self.peak - self.floor) * left
 
 
 def build_optimizer(task: Task, config: OptimConfig, precision: Precision) -> torch.optim.Optimizer:

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,6 +19,7 @@ class Draw:
 
     samples: NDArray[np.int64]
     epochs: NDArray[np.int64]
+    progress: float = 1.0  # the share of the run that is done
 
     @classmethod
     def of(cls, samples: ArrayLike, epoch: int = 0) -> "Draw":
@@ -28,7 +30,7 @@ class Draw:
         return len(self.samples)
 
     def __getitem__(self, part: slice | NDArray[np.bool_]) -> "Draw":
-        return Draw(self.samples[part], self.epochs[part])
+        return Draw(self.samples[part], self.epochs[part], self.progress)
 
     def split(self, pieces: int) -> list["Draw"]:
         """Nearly equal pieces, cut between pairs: an augmentation may mix the two of a pair."""
@@ -42,7 +44,7 @@ class Plan(ABC):
     """The samples of a step are a function of the seed and the step alone."""
 
     steps_per_epoch: float
-    same_shapes: bool  # whether all steps give tensors of the same shapes
+    shapes: Literal["one", "few", "many"]  # of the steps' tensors, over the run
 
     @abstractmethod
     def draw(self, step: int) -> Draw:
@@ -61,25 +63,26 @@ class BatchPlan(Plan):
     """Shuffled epochs laid end to end, and cut into steps of equal size.
 
     A step may span epochs. So no sample is dropped, no batch is short, and the batch may be larger
-    than the dataset.
+    than the dataset. With `repeats`, each sample comes that many times in a row, and so a shuffle
+    lasts that many epochs.
     """
 
-    same_shapes = True
-
-    def __init__(self, length: int, batch_size: int, seed: int) -> None:
+    def __init__(self, length: int, batch_size: int, seed: int, repeats: int = 1) -> None:
         self.length = length
         self.batch_size = batch_size
+        self.repeats = repeats
+        self.shapes = "one"
         self.steps_per_epoch = length / batch_size
         self._shuffled = lru_cache(2)(partial(permutation, seed, "shuffle", length=length))
 
     def draw(self, step: int) -> Draw:
         stream = np.arange(step * self.batch_size, (step + 1) * self.batch_size)
-        epochs, places = np.divmod(stream, self.length)
+        shuffles, places = np.divmod(stream // self.repeats, self.length)
         samples = [
-            self._shuffled(epoch)[places[epochs == epoch]]
-            for epoch in range(epochs[0], epochs[-1] + 1)
+            self._shuffled(shuffle)[places[shuffles == shuffle]]
+            for shuffle in range(shuffles[0], shuffles[-1] + 1)
         ]
-        return Draw(np.concatenate(samples), epochs)
+        return Draw(np.concatenate(samples), shuffles * self.repeats + stream % self.repeats)
 
 
 class TokenPlan(Plan):
@@ -89,11 +92,10 @@ class TokenPlan(Plan):
     The samples behind equal lengths, and the order of the steps, are shuffled anew.
     """
 
-    same_shapes = False
-
     def __init__(self, lengths: NDArray[np.int64], tokens: int, seed: int) -> None:
         """`lengths` is [samples, sides]."""
         self.seed = seed
+        self.shapes = "many"
         self.longest = lengths.max(axis=1)
         # Among samples of one size, those with the same longer side come together.
         lean = np.sign(lengths[:, -1] - lengths[:, 0]) * np.where(self.longest % 2, 1, -1)

@@ -60,13 +60,15 @@ def set_up(
     micro_batch = min(world.gather(train.micro_batch or pick_micro_batch(task, device, kept)))
     accumulation = accumulation_for(train.batch_size, world.size, micro_batch)
     # Kernels for changing shapes take a minute to compile, and are hardly faster on a CPU.
-    compiled = should_compile(train.compile, device, traffic * share * steps * plan.same_shapes)
+    is_static = plan.shapes != "many"
+    compiled = should_compile(train.compile, device, traffic * share * steps * is_static)
     if compiled:
-        compile_task(task, plan.same_shapes)
+        compile_task(task, is_static)
 
     sizes = {len(piece) for piece in Draw.of(range(train.batch_size)).split(accumulation)}
     # DDP and recomputation both run host code in the midst of a pass, which a graph cannot hold.
     recordable = world.size == len(sizes) == 1 and not train.checkpoint_activations
+    recordable &= plan.shapes == "one"
 
     layout = Layout(
         device=device_name(device),
@@ -76,6 +78,6 @@ def set_up(
         accumulation=accumulation,
         workers=pick_workers(train.workers, device, world.local_size),
         compiled=compiled,
-        cuda_graph=train.cuda_graph and recordable and plan.same_shapes and device.type == "cuda",
+        cuda_graph=train.cuda_graph and recordable and device.type == "cuda",
     )
     return Stepper(task, optim, precision, train.batch_size, world, layout.cuda_graph), layout

@@ -30,9 +30,10 @@ from .task import Tensors
 
 M = TypeVar("M", bound=nn.Module)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG, WEIGHTS, PREPROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
-PICKLED_WEIGHTS, TOKENIZER = "pytorch_model.bin", "tokenizer.model"
+PICKLED_WEIGHTS = "pytorch_model.bin"
+TOKENIZER, VOCABULARY = "tokenizer.model", "tokenizer.json"  # SentencePiece's, and Hugging Face's
 
 
 @dataclass
@@ -121,7 +122,8 @@ def _read_folder(name: str, folder: Path) -> Stored:
     if (folder / PREPROCESSOR).is_file():
         config["preprocessor"] = json.loads((folder / PREPROCESSOR).read_bytes())
     tensors = load_file(weights) if weights.name == WEIGHTS else _unpickle(name, weights).tensors
-    files = {path.name: path.read_bytes() for path in folder.glob(TOKENIZER)}
+    paths = filter(Path.is_file, [folder / TOKENIZER, folder / VOCABULARY])
+    files = {path.name: path.read_bytes() for path in paths}
     return Stored(name, config, tensors, files)
 
 
@@ -178,7 +180,7 @@ def _download(name: str) -> Path:
 
     try:
         folder = Path(hf_hub_download(name, CONFIG)).parent
-        for file in (PREPROCESSOR, TOKENIZER, WEIGHTS, PICKLED_WEIGHTS):
+        for file in (PREPROCESSOR, TOKENIZER, VOCABULARY, WEIGHTS, PICKLED_WEIGHTS):
             if file != PICKLED_WEIGHTS or not (folder / WEIGHTS).exists():
                 with suppress(EntryNotFoundError):
                     hf_hub_download(name, file, revision=folder.name)

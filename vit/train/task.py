@@ -49,7 +49,8 @@ def require_mostly_readable(unreadable: int, data: Dataset) -> None:
 class Task(nn.Module, ABC):
     """A model, its data and its loss. The loop owns everything else."""
 
-    unit = "samples"  # what the loss sums over, and a batch size counts
+    unit = "samples"  # what the loss sums over
+    batch_unit: str | None = None  # what a batch size counts, if it is something else
     max_micro_batch = 1024  # more gains nothing, and the loader holds dozens of them
     assess_at: Literal["end", "intervals", "start and intervals"] = "intervals"
 

@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
@@ -147,5 +148,5 @@ class Workers:
 
 def _room_for(dataset: Dataset, draw: Draw) -> int:
     """Bytes for a batch like `draw`, or with a pair more, judged from its first samples."""
-    tensors = dataset.load(draw[:2]).tensors.values()
+    tensors = dataset.load(replace(draw[:2], progress=1.0)).tensors.values()  # samples may grow
     return 1 + sum(aligned(t.nbytes // max(len(t), 1) * (len(draw) + 2)) for t in tensors)

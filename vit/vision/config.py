@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
-from ..core.config import StackConfig
+from ..core.config import Activation, Positions, StackConfig
 from ..errors import require, require_positive
 
 Size = Literal["tiny", "small", "base", "large", "huge"]
@@ -17,6 +17,7 @@ SIZES: dict[str, dict[str, Any]] = {
     "large": {"width": 1024, "depth": 24, "heads": 16, "patch_size": 16},
     "huge": {"width": 1280, "depth": 32, "heads": 16, "patch_size": 14},
 }
+ARCHITECTURE = ("width", "depth", "heads", "mlp_ratio", "activation", "positions", "patch_size")
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
@@ -25,6 +26,7 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 class ViTConfig(StackConfig):
     """A ViT's architecture, and the preprocessing that it expects."""
 
+    positions: Positions = "sincos"
     patch_size: int = 16
     image_size: tuple[int, int] = (224, 224)  # height, width
     channels: int = 3
@@ -49,6 +51,8 @@ class ViTConfig(StackConfig):
             "change model.image_size or model.patch_size.",
         )
         require(self.width % 4 == 0, f"The width must be a multiple of 4, not {self.width}.")
+        if self.positions == "rotary":
+            self.require_rotatable(axes=2)
         require(0 < self.crop_share <= 1, f"crop_share must be in (0, 1], not {self.crop_share}.")
         colour = self.channels == 3
         self.mean = tuple(self.mean or (IMAGENET_MEAN if colour else [0.5] * self.channels))
@@ -101,6 +105,9 @@ class ViTOptions:
         width: Token width, for a custom size.
         depth: Number of blocks, for a custom size.
         heads: Attention heads, for a custom size.
+        mlp_ratio: Width of the feed-forward layers over the token width: 4.
+        activation: Of those layers: gelu. swiglu has half as many weights again.
+        positions: A fixed table, a learned one, or 2-D rotations in each attention: sincos.
         patch_size: Side of a patch in pixels: 16, or 14 for huge.
         image_size: Side of the input in pixels, or [height, width]: 224.
         channels: 3 for colour, 1 for grey, any number for TIFF and .npy files.
@@ -117,6 +124,9 @@ class ViTOptions:
     width: int | None = None
     depth: int | None = None
     heads: int | None = None
+    mlp_ratio: float | None = None
+    activation: Activation | None = None
+    positions: Positions | None = None
     patch_size: int | None = None
     image_size: int | tuple[int, int] | None = None
     channels: int | None = None
@@ -138,7 +148,7 @@ class ViTOptions:
         chosen = SIZES.get(chosen.pop("size", ""), {}) | chosen
         if init is None:
             return ViTConfig.sized("base", **chosen)
-        require_same_weights(chosen, init, ("width", "depth", "heads", "patch_size"), "model.")
+        require_same_weights(chosen, init, ARCHITECTURE, "model.")
         if chosen.get("channels", init.channels) != init.channels:
             chosen = {"mean": (), "std": ()} | chosen
         return replace(init, **chosen)
@@ -149,7 +159,7 @@ def without_none(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def require_same_weights(
-    chosen: dict[str, Any], init: StackConfig, names: tuple[str, ...], prefix: str
+    chosen: dict[str, Any], init: object, names: tuple[str, ...], prefix: str
 ) -> None:
     for name in names:
         have = getattr(init, name)
@@ -165,12 +175,15 @@ class CropConfig:
     """Augmentation
 
     Args:
+        crop: resized draws the area and aspect. fixed has 7/8 of the short side. none is the
+            view that evaluation takes, with no flip.
         area: Least and greatest share of an image's area in a random crop.
         aspect: Greatest factor by which a crop is wider or taller than the model's input.
         clamp: Cut a crop that is too large down to the image, in place of drawing again.
         flip: Mirror half of the crops.
     """
 
+    crop: Literal["resized", "fixed", "none"] = "resized"
     area: tuple[float, float] = (0.2, 1.0)
     aspect: float = 4 / 3
     clamp: bool = False

@@ -67,10 +67,14 @@ class Description:
 def read_image(location: Location, **options: Any) -> Pixels:
     """The keywords are those of `Wanted`."""
     wanted = Wanted(**options)
-    with _opened(location, wanted.channels) as (image, file):
-        return (
-            _from_array(image, wanted) if isinstance(image, Array) else _decode(image, wanted, file)
-        )
+    with _reading(location) as file:
+        if wanted.channels == 3 and (pixels := _by_short_cut(file, wanted)) is not None:
+            return pixels
+        file.seek(0)
+        with _opened(file, wanted.channels) as image:
+            if isinstance(image, Array):
+                return _from_array(image, wanted)
+            return _decode(image, wanted)
 
 
 def from_pillow(image: Image.Image, **wanted: Any) -> Pixels:
@@ -79,7 +83,7 @@ def from_pillow(image: Image.Image, **wanted: Any) -> Pixels:
 
 def describe(location: Location) -> Description:
     """From its header alone."""
-    with _opened(location, None) as (image, _):
+    with _reading(location) as file, _opened(file, None) as image:
         if isinstance(image, Array):
             height, width, channels = (_shape(image)[axis] for axis in _axes(image, None))
             return Description(image.format, width, height, channels, is_photo=False)
@@ -95,7 +99,7 @@ def describe(location: Location) -> Description:
 
 def bit_depth_of(location: Location, channels: int) -> int | None:
     """The likely depth of a file of deep integers. None for any other file."""
-    with suppress(Unreadable), _opened(location, channels) as (image, _):
+    with suppress(Unreadable), _reading(location) as file, _opened(file, channels) as image:
         if isinstance(image, Array) or _is_deep_grey(image):
             values = image.decode() if isinstance(image, Array) else np.asarray(image)
             return likely_depth(values) if is_deep(values) else None
@@ -103,20 +107,11 @@ def bit_depth_of(location: Location, channels: int) -> int | None:
 
 
 @contextmanager
-def _opened(
-    location: Location, channels: int | None
-) -> Iterator[tuple[Image.Image | Array, BinaryIO]]:
-    """The image, not yet decoded, and its file. Whatever goes wrong within is `Unreadable`."""
+def _reading(location: Location) -> Iterator[BinaryIO]:
+    """Whatever goes wrong within is `Unreadable`."""
     try:
         with open_location(location) as file:
-            if array := open_array(file, channels):
-                height, width, _ = (_shape(array)[axis] for axis in _axes(array, channels))
-                _require_within_limit(width, height)
-                yield array, file
-                return
-            with Image.open(file, formats=FORMATS) as image:
-                _require_within_limit(*image.size)
-                yield image, file
+            yield file
     except UnidentifiedImageError:
         raise Unreadable("it is empty, or not in a supported image format") from None
     except Image.DecompressionBombError:
@@ -127,18 +122,41 @@ def _opened(
         raise Unreadable(str(error)) from None
 
 
-def _decode(image: Image.Image, wanted: Wanted, file: BinaryIO | None = None) -> Pixels:
+@contextmanager
+def _opened(file: BinaryIO, channels: int | None) -> Iterator[Image.Image | Array]:
+    """The image, not yet decoded."""
+    if array := open_array(file, channels):
+        height, width, _ = (_shape(array)[axis] for axis in _axes(array, channels))
+        _require_within_limit(width, height)
+        yield array
+        return
+    with Image.open(file, formats=FORMATS) as image:
+        _require_within_limit(*image.size)
+        yield image
+
+
+def _by_short_cut(file: BinaryIO, wanted: Wanted) -> Pixels | None:
+    if plain := jpeg.open_plain(file):
+        _require_within_limit(*plain.size)
+        left, top, right, bottom = box = wanted.region(*plain.size)
+        if _shrink(box, wanted) == 1 and (pixels := plain.decode_top(bottom)) is not None:
+            return np.ascontiguousarray(pixels[top:bottom, left:right])
+    return None
+
+
+def _shrink(box: Box, wanted: Wanted) -> int:
+    """The factor by which a JPEG may come back smaller."""
+    left, top, right, bottom = box
+    rows, columns = wanted.size or (bottom, right)
+    return max(min((bottom - top) // rows, (right - left) // columns) // RESIZE_MARGIN, 1)
+
+
+def _decode(image: Image.Image, wanted: Wanted) -> Pixels:
     turn = _turn_upright(image)
     width, height = image.size[::-1] if _swaps_sides(turn) else image.size
-    left, top, right, bottom = wanted.region(width, height)
-    rows, columns = wanted.size or (height, width)
-    is_plain_jpeg = image.format == "JPEG" and image.mode != "CMYK" and turn is None
-    if (shrink := min((bottom - top) // rows, (right - left) // columns) // RESIZE_MARGIN) > 1:
+    left, top, right, bottom = box = wanted.region(width, height)
+    if (shrink := _shrink(box, wanted)) > 1:
         image.draft(None, (image.width // shrink, image.height // shrink))
-    elif file and is_plain_jpeg and wanted.channels == 3:
-        file.seek(0)
-        if (pixels := jpeg.decode_top(bytearray(file.read()), bottom)) is not None:
-            return np.ascontiguousarray(pixels[top:bottom, left:right])
     if turn is not None:
         image = image.transpose(turn)
     if _is_deep_grey(image):

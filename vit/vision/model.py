@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ..core.attention import attention_weights
 from ..core.block import Block, Stack, init_linear_layers
-from ..core.positions import resize_2d, sincos_2d
+from ..core.positions import resize_2d, rotary_2d, sincos_2d
 from .config import Pool, ViTConfig
 
 
@@ -78,39 +78,51 @@ class PatchEmbed(nn.Module):
 
 
 class ViT(nn.Module):
+    pos_embed: Tensor  # [1, 1 + N, D]
+    rotary: Tensor  # [1 + N, D / heads]
+
     def __init__(self, config: ViTConfig) -> None:
         super().__init__()
         self.config = config
         self.patches = Patches(config)
         self.patch_embed = PatchEmbed(config)
         self.cls_token = learned_token(config.width)
-        self.pos_embed = position_table(config.grid, config.width)
+        rows = 1, 1 + config.patches, config.width
+        if config.positions == "sincos":
+            self.pos_embed = position_table(config.grid, config.width)
+        elif config.positions == "learned":
+            self.pos_embed = nn.Parameter(nn.init.normal_(torch.empty(rows), std=0.02))
+        else:
+            self.register_buffer("pos_embed", torch.zeros(rows, device="cpu"), persistent=False)
+            self.register_buffer("rotary", self._rotary_table(config.grid), persistent=False)
         self.blocks = Stack(config)
         self.norm = nn.LayerNorm(config.width, config.norm_eps)
         init_linear_layers(self)
 
     def forward(self, images: Tensor, visible: Tensor | None = None) -> Tensor:  # [B, 1 + K, D]
         """The class token, then a token for each `visible` patch. Arguments as for `Patches`."""
-        return self.norm(self.blocks(self.tokenise(images, visible)))
+        x = self.tokenise(images, visible)
+        return self.norm(self.blocks(x, rotation=self.rotation(images, visible)))
 
     def embed(self, images: Tensor, pool: Pool = "cls") -> Tensor:  # [B, D]
         """One vector an image: its class token, or the mean of its patch tokens."""
-        x = self.tokenise(images)
+        x, rotation = self.tokenise(images), self.rotation(images)
         if pool == "cls":
             # Moved to the end, the class token is all that the last block has to compute.
-            return self.norm(self.blocks(x.roll(-1, dims=1), first=x.shape[1] - 1)[:, 0])
+            x, rotation = x.roll(-1, dims=1), None if rotation is None else rotation.roll(-1, 0)
+            return self.norm(self.blocks(x, first=x.shape[1] - 1, rotation=rotation)[:, 0])
         if self.config.norm_after_pool:
-            return self.norm(self.blocks(x, first=1, pooled=True)[:, 0])
-        return self.norm(self.blocks(x, first=1)).mean(dim=1)
+            return self.norm(self.blocks(x, first=1, pooled=True, rotation=rotation)[:, 0])
+        return self.norm(self.blocks(x, first=1, rotation=rotation)).mean(dim=1)
 
     def feature_maps(
         self, images: Tensor, layers: Sequence[int] = (-1,), norm: bool = False
     ) -> list[Tensor]:  # [B, D, H / patch, W / patch] each
         """The patch tokens after the given blocks; with `norm`, through the final LayerNorm."""
         wanted = [range(len(self.blocks))[layer] for layer in layers]
-        x, maps = self.tokenise(images), {}
+        x, rotation, maps = self.tokenise(images), self.rotation(images), {}
         for index, block in zip(range(max(wanted) + 1), self.blocks, strict=False):
-            x = block(x)
+            x = block(x, rotation=rotation)
             if index in wanted:
                 maps[index] = self._as_map((self.norm(x) if norm else x)[:, 1:].mT, images)
         return [maps[index] for index in wanted]
@@ -119,25 +131,49 @@ class ViT(nn.Module):
         """The class token's attention to each patch, in one block."""
         *before, chosen = list(self.blocks)[: range(len(self.blocks))[layer] + 1]
         assert isinstance(chosen, Block)
-        x = nn.Sequential(*before)(self.tokenise(images))
-        q, k, _ = chosen.attn.project(chosen.norm1(x))
+        x, rotation = self.tokenise(images), self.rotation(images)
+        for block in before:
+            x = block(x, rotation=rotation)
+        q, k, _ = chosen.attn.project(chosen.norm1(x), rotation=rotation)
         return self._as_map(attention_weights(q[:, :, :1], k)[:, :, 0, 1:], images)
 
     def _as_map(self, by_patch: Tensor, images: Tensor) -> Tensor:
         return by_patch.unflatten(-1, self.patches.grid_of(images)).contiguous()
 
     def tokenise(self, images: Tensor, visible: Tensor | None = None) -> Tensor:  # [B, 1 + K, D]
-        positions, grid = self.pos_embed[0, 1:], self.patches.grid_of(images)
-        if grid != self.config.grid:
-            positions = resize_2d(positions, self.config.grid, grid)
+        positions = self.stretched(self.pos_embed, images)[0, 1:]
         x = self.patch_embed(self.patches(images, visible))
         x = x + (positions if visible is None else positions[visible])
         cls_token = self.cls_token + self.pos_embed[:, :1]
         return torch.cat([cls_token.expand(x.shape[0], -1, -1), x], dim=1)
 
+    def stretched(self, table: Tensor, images: Tensor) -> Tensor:  # [1, 1 + N, D]
+        """A position table of the model's grid, over that of `images`."""
+        return stretch_table(table, self.config.grid, self.patches.grid_of(images))
+
+    def rotation(self, images: Tensor, visible: Tensor | None = None) -> Tensor | None:
+        """The rotary positions of those tokens, if any: [1 + N, E], or [B, 1, 1 + K, E]."""
+        if self.config.positions != "rotary":
+            return None
+        grid = self.patches.grid_of(images)
+        table = (
+            self.rotary if grid == self.config.grid else self._rotary_table(grid).to(self.rotary)
+        )
+        return table if visible is None else table[F.pad(visible + 1, (1, 0))][:, None]
+
+    def _rotary_table(self, grid: tuple[int, int]) -> Tensor:
+        table = rotary_2d(*grid, self.config.width // self.config.heads)
+        return torch.cat([table[:1], table])  # like the first patch, the class token is not turned
+
 
 def learned_token(width: int) -> nn.Parameter:  # [1, 1, D]
     return nn.Parameter(nn.init.normal_(torch.empty(1, 1, width), std=0.02))
+
+
+def stretch_table(table: Tensor, old: tuple[int, int], new: tuple[int, int]) -> Tensor:
+    if new == old:
+        return table
+    return torch.cat([table[0, :1], resize_2d(table[0, 1:], old, new)])[None]
 
 
 def position_table(grid: tuple[int, int], width: int) -> nn.Parameter:  # [1, 1 + N, D]

@@ -18,6 +18,7 @@ from .images import Box, Pixels, Unreadable, from_pillow, read_image
 
 CROP_ATTEMPTS = 10
 CROP_DRAWS = 2 * CROP_ATTEMPTS + 3  # area and aspect for each attempt; then x, y and flip
+FIXED_CROP_SHARE = 224 / 256
 MAX_ELONGATION = 8  # past this, a strip is cut down before it is scaled up
 
 # Pillow's arrays are read-only, and we only read them.
@@ -37,6 +38,8 @@ def random_view(
     image: Location, model: ViTConfig, crop: CropConfig, draws: Sequence[float]
 ) -> Tensor:
     """A random resized crop, as uint8 [H, W, C], decided by `CROP_DRAWS` uniform numbers."""
+    if crop.crop == "none":
+        return fixed_view(image, model)
     height, width = model.image_size
     region = partial(random_box, crop, width / height, draws)
     pixels = read_image(image, **model.pixel_format, region=region, size=model.image_size)
@@ -48,6 +51,14 @@ def random_box(
     crop: CropConfig, shape: float, draws: Sequence[float], width: int, height: int
 ) -> Box:
     """Distributed as in torchvision's `RandomResizedCrop`, with aspects around `shape`."""
+
+    def placed(w: int, h: int) -> Box:
+        left, top = int(draws[-3] * (width - w + 1)), int(draws[-2] * (height - h + 1))
+        return left, top, left + w, top + h
+
+    if crop.crop == "fixed":
+        rows = FIXED_CROP_SHARE * min(height, width / shape)
+        return placed(max(round(rows * shape), 1), max(round(rows), 1))
     least, greatest = crop.area
     for attempt in range(CROP_ATTEMPTS):
         area = width * height * (least + (greatest - least) * draws[2 * attempt])
@@ -56,8 +67,7 @@ def random_box(
         if crop.clamp:
             w, h = min(w, width), min(h, height)
         if 0 < w <= width and 0 < h <= height:
-            left, top = int(draws[-3] * (width - w + 1)), int(draws[-2] * (height - h + 1))
-            return left, top, left + w, top + h
+            return placed(w, h)
     w = max(min(width, round(height * shape * crop.aspect)), 1)
     h = max(min(height, round(width * crop.aspect / shape)), 1)
     left, top = (width - w) // 2, (height - h) // 2

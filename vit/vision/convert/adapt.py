@@ -1,11 +1,8 @@
 """Carries trained weights over to another image size or channel count."""
 
-import torch
-from torch import Tensor
-
-from ...core.positions import resize_2d
 from ...train.task import Tensors
 from ..config import ViTConfig
+from ..model import stretch_table
 
 
 def adapt_encoder(tensors: Tensors, old: ViTConfig, new: ViTConfig) -> Tensors:
@@ -14,11 +11,10 @@ def adapt_encoder(tensors: Tensors, old: ViTConfig, new: ViTConfig) -> Tensors:
     if new.channels != old.channels:
         # Shared out evenly, so that a grey picture gives the response that it gave before.
         kernel = kernel.sum(1, keepdim=True).repeat(1, new.channels, 1, 1) / new.channels
-    positions = adapt_positions(tensors["pos_embed"], old, new)
-    return tensors | {"patch_embed.proj.weight": kernel, "pos_embed": positions}
+    return adapt_positions(tensors, old, new) | {"patch_embed.proj.weight": kernel}
 
 
-def adapt_positions(table: Tensor, old: ViTConfig, new: ViTConfig) -> Tensor:  # [1, 1 + N, D]
-    if new.grid == old.grid:
-        return table
-    return torch.cat([table[0, :1], resize_2d(table[0, 1:], old.grid, new.grid)])[None]
+def adapt_positions(tensors: Tensors, old: ViTConfig, new: ViTConfig) -> Tensors:
+    if "pos_embed" not in tensors:
+        return tensors
+    return tensors | {"pos_embed": stretch_table(tensors["pos_embed"], old.grid, new.grid)}

@@ -15,14 +15,16 @@ from ...train.task import Tensors
 from ..classes import unnamed_classes
 from ..classifier import Classifier, Encoder, encoder_of
 from ..config import Interpolation, ViTConfig
-from .official import their_names
+from .official import require_expressible, their_names
 
 MODEL_TYPES = ("vit", "vit_mae", "beit")  # of BEiTs, only the plain kind that we write
+ACTIVATIONS = ("gelu", "relu")
 PILLOW_FILTERS: dict[Interpolation, int] = {"bilinear": 2, "bicubic": 3}
 SETTINGS = {
     "width": "hidden_size",
     "depth": "num_hidden_layers",
     "heads": "num_attention_heads",
+    "activation": "hidden_act",
     "norm_eps": "layer_norm_eps",
     "patch_size": "patch_size",
     "image_size": "image_size",
@@ -55,7 +57,7 @@ def read(stored: Stored) -> tuple[dict[str, Any], Tensors]:
     } | stored.config
     for key, supported in (
         ("model_type", MODEL_TYPES),
-        ("hidden_act", ["gelu"]),
+        ("hidden_act", ACTIVATIONS),
         ("qkv_bias", [1]),
     ):
         require(theirs[key] in supported, f"{stored.name} has {key} {theirs[key]}: not supported.")
@@ -131,9 +133,9 @@ def _from_official(tensors: Tensors) -> Tensors:
 
 def write(model: Encoder, folder: Path) -> None:
     config = encoder_of(model).config
+    require_expressible(config, "transformers' ViT", ACTIVATIONS)
     description = {key: getattr(config, ours) for ours, key in SETTINGS.items()} | {
         "intermediate_size": config.mlp_width,
-        "hidden_act": "gelu",
         "model_type": "vit",
     }
     if len(set(config.image_size)) == 1:

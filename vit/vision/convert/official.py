@@ -1,6 +1,7 @@
 """The official MAE's `.pth` files. timm names its tensors in the same way."""
 
 import math
+from collections.abc import Container
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,16 @@ def our_names(tensors: Tensors) -> Tensors:
     if "fc_norm.weight" in tensors and "norm.weight" in tensors:
         raise UserError("A ViT with both `norm` and `fc_norm` layers is not supported.")
     return {rename(name): tensor for name, tensor in tensors.items()}
+
+
+def require_expressible(config: ViTConfig, library: str, activations: Container[str]) -> None:
+    for name, fits in (
+        ("activation", config.activation in activations),
+        ("positions", config.positions != "rotary"),
+    ):
+        require(
+            fits, f"{library} cannot express model.{name} {getattr(config, name)}. Export to onnx."
+        )
 
 
 def their_names(model: Encoder) -> Tensors:
@@ -102,4 +113,5 @@ def write(model: Encoder, path: Path) -> None:
 
 def save(tensors: Tensors, config: dict[str, Any], path: Path) -> None:
     """The official code reads `model` alone. The other entry lets us read the file back whole."""
+    require_expressible(ViTConfig(**config["encoder"]), "The official code", ["gelu"])
     torch.save({"model": tensors, "vitmae": config}, path)

@@ -16,9 +16,10 @@ from ...train.task import Tensors
 from ..classes import unnamed_classes
 from ..classifier import Classifier, Encoder, encoder_of
 from ..config import ViTConfig
-from .official import stack_shape, their_names
+from .official import require_expressible, stack_shape, their_names
 
 TIMM_NORM_EPS = 1e-6
+ACTIVATIONS = ("gelu", "relu")
 POOLS = {"token": "cls", "avg": "mean"}
 
 
@@ -28,9 +29,10 @@ def read(stored: Stored) -> tuple[dict[str, Any], Tensors]:
     peer = _skeleton(stored)
     block = peer.blocks[0]
     pool = theirs.get("global_pool", peer.global_pool)
+    activation: Any = type(block.mlp.act).__name__.lower()
     unsupported = {
         "activation": getattr(block.mlp.act, "approximate", "none") != "none"
-        or type(block.mlp.act).__name__ != "GELU",
+        or activation not in ACTIVATIONS,
         "normalisation": not isinstance(block.norm1, nn.LayerNorm),
         "class token or registers": peer.num_prefix_tokens != 1 or peer.no_embed_class,
         "pooling": pool not in POOLS or getattr(peer, "pool_include_prefix", False),
@@ -42,6 +44,7 @@ def read(stored: Stored) -> tuple[dict[str, Any], Tensors]:
     encoder = ViTConfig(
         **stack_shape(tensors, "blocks."),
         heads=block.attn.num_heads,
+        activation=activation,
         norm_eps=block.norm1.eps,
         norm_after_pool="fc_norm.weight" in tensors,
         patch_size=peer.patch_embed.patch_size[0],
@@ -78,6 +81,7 @@ def _skeleton(stored: Stored) -> Any:
 
 def write(model: Encoder, folder: Path) -> None:
     config = encoder_of(model).config
+    require_expressible(config, "timm's format", ACTIVATIONS)
     classes, mean_pooled = [], config.norm_after_pool
     if isinstance(model, Classifier):
         classes, mean_pooled = model.config.classes, model.config.pool == "mean"
@@ -95,6 +99,7 @@ def write(model: Encoder, folder: Path) -> None:
             "depth": config.depth,
             "num_heads": config.heads,
             "mlp_ratio": config.mlp_ratio,
+            "act_layer": config.activation,
             "global_pool": pool,
             "fc_norm": config.norm_after_pool,
         },

@@ -1,0 +1,76 @@
+"""From the encoder's tokens to a prediction for each patch. Shapes as in `mae.model`.
+
+Each decoder takes `encoded` [B, 1 + V, D], an `order` and the images' `grid`, and predicts the
+patches `order[:, first:]`. Attention does not care for order, so the tokens stay shuffled, and
+their positions are shuffled to match.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vit.core.block import Stack, init_linear_layers
+from vit.vision.model import learned_token, position_table, stretch_table
+
+from .config import MAEConfig
+
+Grid = tuple[int, int]
+
+
+class Decoder(nn.Module):
+    """The paper's: mask tokens join the encoded ones, and all attend to all."""
+
+    def __init__(self, config: MAEConfig) -> None:
+        super().__init__()
+        assert config.decoder
+        width, self.grid = config.decoder.width, config.encoder.grid
+        self.embed = nn.Linear(config.encoder.width, width)
+        self.mask_token = learned_token(width)
+        self.pos_embed = position_table(config.encoder.grid, width)
+        self.blocks = Stack(config.decoder)
+        self.norm = nn.LayerNorm(width, config.decoder.norm_eps)
+        self.pred = nn.Linear(width, config.predicted_values)
+        init_linear_layers(self)
+
+    def forward(self, encoded: Tensor, order: Tensor, grid: Grid, first: int) -> Tensor:
+        x = self.tokenise(encoded, order, grid)
+        return self.pred(self.norm(self.blocks(x, first=1 + first)))  # [B, N - first, P]
+
+    def tokenise(self, encoded: Tensor, order: Tensor, grid: Grid) -> Tensor:  # [B, 1 + N, D]
+        x = self.embed(encoded)
+        hidden = self.mask_token.expand(len(x), 1 + order.shape[1] - x.shape[1], -1)
+        return torch.cat([x, hidden], dim=1) + self._positions(F.pad(order + 1, (1, 0)), grid)
+
+    def _positions(self, rows: Tensor, grid: Grid) -> Tensor:
+        return stretch_table(self.pos_embed, self.grid, grid)[0, rows]
+
+
+class CrossDecoder(Decoder):
+    """Mask tokens attend to the encoded ones alone (Fu et al., 2024).
+
+    A patch's prediction then does not depend on which others are predicted.
+    """
+
+    def forward(self, encoded: Tensor, order: Tensor, grid: Grid, first: int) -> Tensor:
+        context = self.tokenise(encoded, order[:, : encoded.shape[1] - 1], grid)
+        context = F.layer_norm(context, context.shape[-1:])
+        queries = self.mask_token + self._positions(order[:, first:] + 1, grid)
+        return self.pred(self.norm(self.blocks(queries, context=context)))
+
+
+class LinearHead(nn.Module):
+    """For an encoder that has a token for every patch."""
+
+    def __init__(self, config: MAEConfig) -> None:
+        super().__init__()
+        self.pred = nn.Linear(config.encoder.width, config.predicted_values)
+        init_linear_layers(self)
+
+    def forward(self, encoded: Tensor, order: Tensor, grid: Grid, first: int) -> Tensor:
+        return self.pred(encoded[:, 1 + first :])
+
+
+def build_decoder(config: MAEConfig) -> Decoder | LinearHead:
+    if config.decoder is None:
+        return LinearHead(config)
+    return Decoder(config) if config.decoder.self_attention else CrossDecoder(config)

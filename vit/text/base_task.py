@@ -1,0 +1,28 @@
+"""What the text tasks have in common: a vocabulary that stays with its run."""
+
+from pathlib import Path
+
+from ..files import written_aside
+from ..train.checkpoint import list_checkpoints
+from ..train.evaluate import Evaluator
+from ..train.run_folder import RunFolder
+from ..train.task import Task
+
+
+class TextTask(Task):
+    unit = "tokens"
+
+    def prepare(self, evaluator: Evaluator, folder: Path) -> None:
+        def keep_files() -> None:
+            for name, content in self.files().items():
+                with written_aside(folder / name) as draft:
+                    draft.write_bytes(content)
+
+        evaluator.world.on_leader(keep_files)
+
+
+def kept_file(run: str, name: str) -> bytes | None:
+    """The vocabulary of a run that has begun. Another release of a library might learn another."""
+    folder = RunFolder(run)
+    is_kept = list_checkpoints(folder.checkpoints) and (folder.path / name).is_file()
+    return (folder.path / name).read_bytes() if is_kept else None

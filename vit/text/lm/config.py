@@ -1,0 +1,98 @@
+"""What a language model is, and the settings of its training and sampling. Imports no torch."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ...errors import require, require_positive
+from ...train.config import RunConfig
+from ..config import TextConfig, TextOptions
+
+KIND = "language model"
+MAX_CONTEXT = 2**17
+
+Objective = Literal["causal", "masked"]
+
+
+@dataclass(kw_only=True)
+class LanguageConfig(TextConfig):
+    objective: Objective = "causal"
+    context: int = 1024
+    window: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "window", prefix="model.")
+        require(4 <= self.context <= MAX_CONTEXT, f"model.context is from 4 to {MAX_CONTEXT}.")
+
+    @property
+    def is_masked(self) -> bool:
+        return self.objective == "masked"
+
+    def longest(self, wanted: int | None) -> int:
+        """The length of a sequence."""
+        return min(wanted or self.context, self.context)
+
+
+def gpt2_small() -> LanguageConfig:
+    return LanguageConfig(
+        width=768,
+        depth=12,
+        heads=12,
+        norm_eps=1e-5,
+        activation="gelu_tanh",
+        positions="learned",
+        vocabulary=50_257,
+    )
+
+
+@dataclass(kw_only=True)
+class LanguageOptions(TextOptions):
+    """Model. What is left unset comes from --init, or else from GPT-2 small
+
+    Args:
+        objective: Predict each next token, as GPT does, or hidden ones, as BERT does.
+        context: Most tokens that the model takes.
+        window: Each token attends only to those that are fewer than this many places away.
+    """
+
+    objective: Objective | None = None
+    context: int | None = None
+    window: int | None = None
+
+    def language_model(self, init: LanguageConfig | None = None) -> LanguageConfig:
+        return self.applied(init or gpt2_small(), ("dropout", "window") if init else None)
+
+
+@dataclass(kw_only=True)
+class LanguageModellingConfig(RunConfig):
+    """Train a language model
+
+    Args:
+        encoding: Of all the text that has no byte-order mark.
+        length: Tokens in a sequence, of which train.batch_size make a step. At most the context.
+    """
+
+    encoding: str = "utf-8"
+    length: int | None = None
+    model: LanguageOptions = field(default_factory=LanguageOptions)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.length is None or self.length >= 4, "length must be at least 4.")
+        if self.init is None:
+            self.model.language_model()  # refuses an impossible model before any slow import
+
+
+@dataclass
+class Sampling:
+    max_tokens: int = 100
+    temperature: float = 1.0
+    top_k: int | None = None
+    top_p: float = 1.0
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        require_positive(self, "max_tokens", "top_k")
+        require(0 <= self.temperature <= 100, "temperature must be from 0 to 100.")
+        require(0 < self.top_p <= 1, "top_p must be in (0, 1].")
+        require(0 <= (self.seed or 0) < 2**63, "seed must be from 0 to 2^63 - 1.")

@@ -1,0 +1,148 @@
+"""Loads a language model from our own files, or from transformers' GPT-2 or BERT."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ...errors import UserError, require
+from ...train.store import VOCABULARY, Stored
+from ...train.task import Tensors
+from .config import KIND, LanguageConfig
+from .model import LanguageModel
+from .vocabulary import END, MASK, START, Vocabulary
+
+ACTIVATIONS: dict[str, Any] = {"gelu": "gelu", "gelu_new": "gelu_tanh", "relu": "relu"}
+# Settings that must have these values, which are also their defaults.
+FIXED = {
+    "tie_word_embeddings": True,
+    "add_cross_attention": False,
+    "scale_attn_weights": True,
+    "scale_attn_by_inverse_layer_idx": False,
+    "position_embedding_type": "absolute",
+}
+# Patterns in their names, and our words for them; None drops the tensor.
+GPT2_NAMES = {
+    r"^transformer\.": "",
+    r"\.attn\.(masked_)?bias$|^lm_head": None,
+    "^wte": "embedding",
+    r"^wpe\.weight": "positions",
+    "^ln_f": "norm",
+    r"^h\.": "blocks.",
+    "ln_": "norm",
+    "c_attn": "qkv",
+    r"attn\.c_proj": "attn.proj",
+    "c_fc": "fc1",
+    "c_proj": "fc2",
+}
+BERT_NAMES = {
+    r"pooler|seq_relationship|position_ids|predictions\.decoder": None,
+    "gamma$": "weight",
+    "beta$": "bias",
+    r"^bert\.embeddings\.word_embeddings": "embedding",
+    r"^bert\.embeddings\.position_embeddings\.weight": "positions",
+    r"^bert\.embeddings\.LayerNorm": "norm",
+    r"^bert\.encoder\.layer": "blocks",
+    r"attention\.self": "attn",
+    r"attention\.output\.dense": "attn.proj",
+    r"attention\.output\.LayerNorm": "norm1",
+    r"intermediate\.dense": "mlp.fc1",
+    r"output\.dense": "mlp.fc2",
+    r"output\.LayerNorm": "norm2",
+    r"^cls\.predictions\.": "",
+    r"^transform\.dense": "head.0",
+    r"^transform\.LayerNorm": "head.2",
+}
+
+
+def is_language_model(stored: Stored) -> bool:
+    return stored.config.get("kind") == KIND or stored.config.get("model_type") in READERS
+
+
+def from_stored(stored: Stored) -> LanguageModel:
+    name = stored.name
+    require(is_language_model(stored), f"{name} is not a GPT-2, a BERT or a `train-lm` model.")
+    require(VOCABULARY in stored.files, f"{name} lacks its {VOCABULARY}.")
+    try:
+        vocabulary = Vocabulary(stored.files[VOCABULARY])
+    except ValueError:
+        raise UserError(f"The {VOCABULARY} of {name} is damaged.") from None
+    if stored.is_ours:
+        config = LanguageConfig(**stored.config["language_model"])
+    else:
+        for key, value in FIXED.items():
+            require(stored.config.get(key, value) == value, f"{name} needs {key} to be {value}.")
+        try:
+            config, tensors = READERS[stored.config["model_type"]](stored.config, stored.tensors)
+        except KeyError as error:
+            raise UserError(f"{name} is not supported: it lacks or differs in {error}.") from None
+        stored = replace(stored, tensors=tensors)
+    marks = {START, END, MASK} if config.is_masked else set()
+    fits = len(vocabulary) <= config.vocabulary and marks <= vocabulary.marks.keys()
+    require(fits, f"{name} has another's {VOCABULARY}.")
+    return stored.build(lambda: LanguageModel(config, vocabulary))
+
+
+def _read_gpt2(theirs: dict[str, Any], tensors: Tensors) -> tuple[LanguageConfig, Tensors]:
+    config = LanguageConfig(
+        width=theirs["n_embd"],
+        depth=theirs["n_layer"],
+        heads=theirs["n_head"],
+        mlp_ratio=(theirs.get("n_inner") or 4 * theirs["n_embd"]) / theirs["n_embd"],
+        norm_eps=theirs["layer_norm_epsilon"],
+        activation=ACTIVATIONS[theirs["activation_function"]],
+        dropout=theirs["resid_pdrop"],
+        positions="learned",
+        vocabulary=theirs["vocab_size"],
+        context=theirs["n_positions"],
+    )
+    return config, {
+        name: tensor.T.contiguous() if name.startswith("blocks") and tensor.ndim == 2 else tensor
+        for name, tensor in _renamed(tensors, GPT2_NAMES).items()
+    }
+
+
+def _read_bert(theirs: dict[str, Any], tensors: Tensors) -> tuple[LanguageConfig, Tensors]:
+    require(
+        theirs["hidden_act"] == "gelu" and not theirs.get("is_decoder"),
+        "Only a BERT with hidden_act gelu, and that is no decoder, is supported.",
+    )
+    config = LanguageConfig(
+        objective="masked",
+        width=theirs["hidden_size"],
+        depth=theirs["num_hidden_layers"],
+        heads=theirs["num_attention_heads"],
+        mlp_ratio=theirs["intermediate_size"] / theirs["hidden_size"],
+        norm="post",
+        norm_eps=theirs["layer_norm_eps"],
+        dropout=theirs["hidden_dropout_prob"],
+        positions="learned",
+        vocabulary=theirs["vocab_size"],
+        context=theirs["max_position_embeddings"],
+    )
+    ours = _renamed(tensors, BERT_NAMES)
+    require("bias" in ours, "This BERT has no masked-language head.")
+    # All text is the first segment here, so that segment's embedding joins the positions.
+    segments = ours.pop("bert.embeddings.token_type_embeddings.weight")
+    ours["positions"] = ours["positions"] + segments[0]
+    for name in [name for name in ours if ".query." in name]:
+        parts = [ours.pop(name.replace("query", part)) for part in ("query", "key", "value")]
+        ours[name.replace("query", "qkv")] = torch.cat(parts)
+    return config, ours
+
+
+def _renamed(tensors: Tensors, names: dict[str, str | None]) -> Tensors:
+    ours = {}
+    for name, tensor in tensors.items():
+        for pattern, words in names.items():
+            if words is not None:
+                name = re.sub(pattern, words, name)
+            elif re.search(pattern, name):
+                break
+        else:
+            ours[name] = tensor
+    return ours
+
+
+READERS = {"gpt2": _read_gpt2, "bert": _read_bert}

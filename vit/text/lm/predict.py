@@ -1,0 +1,96 @@
+"""Text from a language model. Shapes: V vocabulary."""
+
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ...console import say
+from ...core.cache import BlockCache, KeyValues
+from ...errors import require
+from ...lines import MAX_LINE, SURROGATE
+from .config import Sampling
+from .model import LanguageModel
+from .vocabulary import END, END_OF_TEXT, MASK, START
+
+
+class Guess(NamedTuple):
+    token: str
+    chance: float
+
+
+def generate(model: LanguageModel, prompt: str, sampling: Sampling) -> Iterator[str]:
+    """What follows the prompt, piece by piece."""
+    require(not model.config.is_masked, "This is a masked model: use `vitmae fill-mask`.")
+    vocabulary, context = model.vocabulary, model.config.context
+    ids = _encode(model, prompt or "\n", spare=1)
+    count = min(sampling.max_tokens, context - len(ids))
+    stop, decode = vocabulary.marks.get(END_OF_TEXT), vocabulary.stream()
+
+    def pieces() -> Iterator[str]:
+        written = 0
+        for token in takewhile(lambda token: token != stop, continued(model, ids, count, sampling)):
+            written += 1
+            if piece := decode(token):
+                yield piece
+        if written == count < sampling.max_tokens:
+            say(f"\nStopped at the end of the model's context, {context:,} tokens.")
+
+    return pieces()
+
+
+@torch.inference_mode()
+def continued(
+    model: LanguageModel, ids: list[int], count: int, sampling: Sampling
+) -> Iterator[int]:
+    caches = [BlockCache(KeyValues(len(ids) + count)) for _ in model.blocks]
+    random, known = torch.Generator(model.device), len(model.vocabulary)
+    random.manual_seed(random.seed() if sampling.seed is None else sampling.seed)
+    tokens = torch.tensor([ids], device=model.device)
+    for _ in range(count):
+        logits = model.logits(model.states(tokens, caches)[:, -1])[0, :known].float()
+        if sampling.temperature:
+            token = chances_of(logits, sampling).multinomial(1, generator=random)
+        else:
+            token = logits.argmax()
+        tokens = token.view(1, 1)
+        yield int(token)
+
+
+def chances_of(logits: Tensor, sampling: Sampling) -> Tensor:  # [V] -> [V]
+    """Temperature first, then top-k, and then top-p among what is left."""
+    scaled = (logits - logits.max()) / max(sampling.temperature, 1e-30)
+    if sampling.top_k is None and sampling.top_p == 1:
+        return scaled.softmax(dim=0)
+    best, tokens = scaled.topk(min(sampling.top_k or len(scaled), len(scaled)))
+    chances = best.softmax(dim=0)
+    chances *= chances.cumsum(dim=0) - chances < sampling.top_p
+    return torch.zeros_like(scaled).index_put_((tokens,), chances / chances.sum())
+
+
+@torch.inference_mode()
+def fill_mask(model: LanguageModel, text: str, top: int) -> list[Guess]:
+    """The likeliest tokens for the one mask in `text`, best first."""
+    require(model.config.is_masked, "This is a causal model: use `vitmae generate`.")
+    vocabulary, marks = model.vocabulary, model.vocabulary.marks
+    ids = [marks[START], *_encode(model, text, spare=2), marks[END]]
+    require(ids.count(marks[MASK]) == 1, f"The text must have {MASK} once, in capitals.")
+    states = model.states(torch.tensor([ids], device=model.device))[:, ids.index(marks[MASK])]
+    chances = model.logits(states)[0].float().softmax(dim=0)[: len(vocabulary)]
+    best, tokens = chances.topk(min(top, len(chances)))
+    words = [vocabulary.decode([token]).strip() for token in tokens.tolist()]
+    return list(map(Guess, words, best.tolist()))
+
+
+def _encode(model: LanguageModel, text: str, spare: int) -> list[int]:
+    require(len(text) <= MAX_LINE, f"The text has over {MAX_LINE:,} characters.")
+    require(not SURROGATE.search(text), "The text has bytes that are not characters.")
+    ids, context = model.vocabulary.encode(text), model.config.context
+    require(
+        len(ids) + spare <= context,
+        f"The text has {len(ids):,} tokens, and the model's context of {context:,} has room for "
+        f"{context - spare:,}. Shorten it.",
+    )
+    return ids
