@@ -1,6 +1,7 @@
 """The MAE training step against transformers': python -m benchmarks.pretrain_step --help"""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from mae.bench import timed_step
 from mae.config import MAEConfig, PretrainConfig
 from vit.train.config import Precision, TrainConfig
 from vit.train.hardware import autocast, keep_freed_memory, pick_device, pick_precision
-from vit.train.speed import matrix_ceiling
+from vit.train.speed import matrix_ceiling, seconds_for
 from vitmae.settings import resolve
 
 from .race import OURS, Work, publish, race
@@ -62,41 +63,57 @@ def transformers_step(model: MAEConfig, train: TrainConfig, tuned: bool, compile
     return step
 
 
+def update_seconds(settings: PretrainConfig, train: TrainConfig) -> float:
+    """What the recipe's own optimiser adds to a step with AdamW."""
+    small, seconds = replace(train, batch_size=2, micro_batch=2, compile=False), []
+    for optim in (settings.optim, None):
+        step = timed_step(settings.model.mae(), small, optim)
+        seconds.append(min(seconds_for(step, step.device) for _ in range(4)))
+    return round(seconds[0] - seconds[1], 3)
+
+
 def run(
     recipe: str = "mae-base",
+    fast: str | None = None,
+    peers: tuple[str, ...] | None = None,
     batch_size: int | None = None,
     precision: Precision = "auto",
     rounds: int = 7,
     compile: bool = True,
 ) -> dict[str, Any]:
-    """Images a second in a training step, with no data loading.
+    """Images a second in a training step with AdamW, at full image size, with no data loading.
 
     Args:
         recipe: The one whose model is timed.
+        fast: A second recipe, whose model we alone have.
+        peers: Of eager, tuned, compiled and tuned+compiled. Tuning is for a CPU.
         batch_size: 256 on a GPU and 16 on a CPU, by default.
         precision: For all contenders.
         rounds: Turns that each contender takes.
-        compile: Compile our blocks, and add a compiled peer.
+        compile: Compile our blocks.
     """
     device = pick_device()
     on_gpu = device.type == "cuda"
     size, precision = batch_size or (256 if on_gpu else 16), pick_precision(precision, device)
-    model = resolve(PretrainConfig, recipe, {"data": "unused", "out": "unused"}).model.mae()
     train = TrainConfig(batch_size=size, micro_batch=size, precision=precision, compile=compile)
-    peer = partial(transformers_step, model, train)
+    ours = {OURS: recipe} | ({f"{OURS}, fast": fast} if fast else {})
+    unused = {"data": "unused", "out": "unused"}
+    settings = {name: resolve(PretrainConfig, chosen, unused) for name, chosen in ours.items()}
+    models = {name: chosen.model.mae() for name, chosen in settings.items()}
     builders: dict[str, Callable[[], Work]] = {
-        OURS: partial(timed_step, model, train),
-        "transformers": partial(peer, False, False),
+        name: partial(timed_step, model, train) for name, model in models.items()
     }
-    if not on_gpu:
-        builders["transformers, tuned"] = partial(peer, True, False)
-    if compile:
-        builders["transformers, compiled"] = partial(peer, not on_gpu, True)
+    for kind in peers or ["eager", "compiled"] + ["tuned+compiled"] * (not on_gpu):
+        how = "tuned" in kind, "compiled" in kind
+        builders[f"transformers, {kind}"] = partial(transformers_step, models[OURS], train, *how)
     ceiling = matrix_ceiling(device, precision)
     results = race(builders, size, device, rounds, repeats=10 if on_gpu else 1)
     ceiling = max(ceiling, matrix_ceiling(device, precision))
-    for figures in results["contenders"].values():
-        figures["share_of_ceiling"] = round(figures["per_s"] * model.training_flops / ceiling, 3)
+    for name, figures in results["contenders"].items():
+        flops = models.get(name, models[OURS]).training_flops
+        figures["share_of_ceiling"] = round(figures["per_s"] * flops / ceiling, 3)
+        if name in settings and settings[name].optim.name != "adamw":
+            figures["its_optimiser_adds_seconds"] = update_seconds(settings[name], train)
     setting = {"recipe": recipe, "batch_size": size, "precision": precision}
     return setting | {"ceiling_tflops": round(ceiling / 1e12, 3)} | results
 

@@ -56,11 +56,12 @@ def race(
 
     results = {}
     for name, times in seconds.items():
-        ratios = [theirs / ours for theirs, ours in zip(times, seconds[OURS], strict=True)]
-        results[name] = {
-            "per_s": round(items / statistics.median(times), 2),
-            "our_lead": round(statistics.median(ratios), 3),
-            "our_lead_range": [round(min(ratios), 3), round(max(ratios), 3)],
+        results[name] = {"per_s": round(items / statistics.median(times), 2)}
+        for ours in (n for n in builders if n.startswith(OURS) and not name.startswith(OURS)):
+            ratios = [theirs / own for theirs, own in zip(times, seconds[ours], strict=True)]
+            lead, low, high = (round(f(ratios), 3) for f in (statistics.median, min, max))
+            results[name][f"lead of {ours}"] = f"{lead} ({low} to {high})"
+        results[name] |= {
             "peak_memory_gb": round(memory[name] / 1e9, 2),
             "warm_up_seconds": round(started[name], 1),
         }

@@ -22,7 +22,7 @@ import vitmae
 
 from .race import publish
 
-TASKS = ("pretrain", "finetune", "probe", "paper probe", "train_translator")
+TASKS = ("pretrain", "finetune", "probe", "paper probe", "train_translator", "train_lm")
 MOMENTS = ("any time", "any time", "in a save")
 # Runs are forked from a server that has done the slow imports.
 PRELOADED = [
@@ -31,6 +31,7 @@ PRELOADED = [
     "vit.vision.finetune",
     "vit.vision.probe",
     "vit.text.task",
+    "vit.text.lm.task",
 ]
 
 
@@ -58,6 +59,7 @@ def train(task: str, data: Path, out: Path, steps: int) -> None:
     settings |= {"model": shape | {"patch_size": 4, "image_size": 16}, "train": loop}
     if task == "pretrain":
         settings["model"] |= {"decoder_width": 16, "decoder_depth": 1, "decoder_heads": 2}
+        settings["augment"] = {"masks": 2, "growth": [[0.75, 0.5]]}
     elif task == "finetune":
         settings |= {"config": "finetune-base", "optim": {"ema": 0.9}}
     elif task == "paper probe":
@@ -66,6 +68,9 @@ def train(task: str, data: Path, out: Path, steps: int) -> None:
         settings |= {"data": data / "train.tsv", "val": data / "val.tsv", "model": shape}
         settings |= {"source": "en", "target": "de", "optim": {"average_last": 3}}
         settings["train"] |= {"batch_size": 128, "micro_batch": 64}
+    elif task == "train_lm":
+        settings |= {"config": "bert-tiny", "data": data / "train.tsv", "val": data / "val.tsv"}
+        settings["model"] = shape | {"context": 16, "dropout": 0.1}
     getattr(vitmae, task)(**settings)
 
 

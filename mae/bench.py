@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from vit.train.config import TrainConfig
+from vit.train.config import OptimConfig, TrainConfig
 from vit.train.plan import Draw
 from vit.train.speed import TimedStep, matrix_ceiling, peak_memory, seconds_for
 from vit.train.task import Batch
@@ -29,8 +29,8 @@ class Noise(MaskedImages):
         return Batch(self.complete({"images": images}, draw), {})
 
 
-def timed_step(model: MAEConfig, train: TrainConfig) -> TimedStep:
-    return TimedStep(Pretraining(MAE(model), Noise(ImageFiles.of(Path(), []), model)), train)
+def timed_step(model: MAEConfig, train: TrainConfig, optim: OptimConfig | None = None) -> TimedStep:
+    return TimedStep(Pretraining(MAE(model), Noise(ImageFiles.of(Path(), []), model)), train, optim)
 
 
 def bench(model: MAEConfig, train: TrainConfig) -> dict[str, Any]:

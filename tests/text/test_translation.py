@@ -86,12 +86,14 @@ def test_the_heat_map_shows_the_alignment(translator, tmp_path):
     assert (tmp_path / "map.png").exists() and np.asarray(picture).std() > 20
 
 
-@pytest.mark.parametrize("norm", ["pre", "post"])
-def test_real_ctranslate2_gives_the_same_greedy_translations(tmp_path, numbers, norm):
+@pytest.mark.parametrize(
+    "model", [{"norm": "post"}, {"norm": "pre", "activation": "swiglu", "positions": "learned"}]
+)
+def test_real_ctranslate2_gives_the_same_greedy_translations(tmp_path, numbers, model):
     import ctranslate2
     import sentencepiece
 
-    settings = tiny_text(train__steps=30, model__norm=norm, model__depth=2, optim__lr=0.01)
+    settings = tiny_text(train__steps=30, model__depth=2, optim__lr=0.01) | {"model": model}
     run = vitmae.train_translator(data=numbers / "train", out=tmp_path / "run", **settings).folder
     ours = [vitmae.load(run).n_best(source, 1, 1, 0)[0] for source in SOURCES]
     for precision, tolerance in (("fp32", 1e-4), ("int8", 0.3)):
@@ -104,6 +106,13 @@ def test_real_ctranslate2_gives_the_same_greedy_translations(tmp_path, numbers, 
         same = [n for n in range(21) if ours[n].translation == pieces.decode(outputs[n])]
         assert len(same) >= (21 if precision == "fp32" else 15)
         assert max(abs(ours[n].score - scores[n]) for n in same) < tolerance
+
+
+def test_a_rotary_translator_is_refused_by_ctranslate2(tmp_path, numbers):
+    settings = tiny_text(train__steps=1, model__positions="rotary")
+    run = vitmae.train_translator(data=numbers / "train", out=tmp_path / "run", **settings)
+    with pytest.raises(UserError, match=r"model\.positions rotary"):
+        vitmae.export(run.model, "ctranslate2", tmp_path / "out")
 
 
 def test_a_run_resumes_bit_for_bit_without_its_cache(tmp_path, numbers, monkeypatch):
@@ -147,7 +156,7 @@ def test_the_wrong_kind_of_model_or_input_is_named(translator, pretrained, photo
         "Line 2 is nan": lambda: vitmae.translate(translator, ["one", float("nan")]),
         "is not a translator": lambda: vitmae.translate(pretrained, "one"),
         "is a translator, and takes no images": lambda: vitmae.embed(translator, photos),
-        "use --to ctranslate2": lambda: vitmae.export(translator, "timm", tmp_path / "a"),
+        "exports --to ctranslate2": lambda: vitmae.export(translator, "timm", tmp_path / "a"),
     }.items():
         with pytest.raises(UserError, match=message):
             call()

@@ -111,9 +111,9 @@ def test_dropout_keeps_the_mean_and_follows_torchs_seed():
     assert dropout(ones, 0.3).equal(first)
 
 
-@pytest.mark.parametrize("norm", ["pre", "post"])
-def test_cached_search_scores_as_the_uncached_model_does(norm):
-    model, sources = toy(norm=norm), sentences(4)
+@pytest.mark.parametrize("options", [{}, {"norm": "pre", "positions": "rotary"}])
+def test_cached_search_scores_as_the_uncached_model_does(options):
+    model, sources = toy(**options), sentences(4)
     results = beam_search(model, sources, Search(3, n_best=3), [9, 4, 12, 6])
     for source, found in zip(sources, results, strict=True):
         expected = [score(model, source, ids, 0.6) for _, ids in found]

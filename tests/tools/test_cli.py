@@ -10,6 +10,7 @@ import vitmae
 from mae.config import PretrainConfig
 from tests.helpers import assert_same_run, flags, tiny
 from vit.text.config import TranslationConfig
+from vit.text.lm.config import LanguageModellingConfig
 from vit.vision.task_config import FinetuneConfig, ProbeConfig
 from vitmae.cli import COMMANDS, main
 from vitmae.settings import resolve
@@ -157,7 +158,8 @@ def test_the_commands_that_use_a_classifier(cli, tmp_path, finetuned, colours_va
 
 @pytest.mark.parametrize("recipe", vitmae.list_recipes())
 def test_every_recipe_parses_and_says_what_to_expect(cli, recipe):
-    kinds = {"mae": PretrainConfig, "probe": ProbeConfig}
+    kinds = dict.fromkeys(["mae", "vit", "beit"], PretrainConfig) | {"probe": ProbeConfig}
+    kinds |= dict.fromkeys(["gpt", "gpt2", "bert", "lm"], LanguageModellingConfig)
     kind = (kinds | {"translate": TranslationConfig}).get(recipe.split("-")[0], FinetuneConfig)
     languages = {"source": "en", "target": "de"} if kind is TranslationConfig else {}
     resolve(kind, recipe, {"data": "a", "out": "b"} | languages)

@@ -48,8 +48,8 @@ def probing(pretrained, colours, colours_val):
 
 
 def test_killed_at_random_every_task_resumes_bit_for_bit():
-    found = soak.run(kills=10, seed=1, steps=14)
-    assert sum(found["kills"].values()) == 10
+    found = soak.run(kills=12, seed=1, steps=14)
+    assert sum(found["kills"].values()) == 12
     assert found["runs_equal_to_an_unbroken_one"].keys() == set(soak.TASKS)
 
 

@@ -129,6 +129,32 @@ def test_a_translator_trains_as_on_the_cpu(tmp_path, numbers, precision, toleran
     assert losses(tmp_path / "gpu") == pytest.approx(losses(tmp_path / "cpu"), abs=tolerance)
 
 
+@pytest.mark.parametrize("recipe", ["mae-base-fast", "vit-masked-patches", "beit-pixels"])
+def test_other_pretraining_recipes_follow_the_cpu(tmp_path, photos, recipe):
+    settings = on_gpu(data=photos)
+    if recipe != "mae-base-fast":
+        settings["model.decoder_depth"] = 0
+    vitmae.pretrain(recipe, out=tmp_path / "gpu", **settings)
+    vitmae.pretrain(recipe, out=tmp_path / "cpu", **settings | {"train.device": "cpu"})
+    assert losses(tmp_path / "gpu") == pytest.approx(losses(tmp_path / "cpu"), abs=1e-3)
+
+
+@pytest.mark.parametrize("window", [None, 5])
+@pytest.mark.parametrize("recipe", ["gpt-tiny", "bert-tiny"])
+def test_a_language_model_trains_and_writes_as_on_the_cpu(tmp_path, numbers, recipe, window):
+    settings = {"data": numbers / "train.en", "devices": 1, "model.window": window}
+    written = []
+    for device in ("cpu", "cuda"):
+        train = {"steps": 8, "log_every": 1, "precision": "fp32", "device": device}
+        vitmae.train_lm(recipe, out=tmp_path / device, train=train, **settings)
+        if recipe == "gpt-tiny":
+            written.append(list(vitmae.generate(tmp_path / "cpu", "one", 20, 0, device=device)))
+        else:
+            written.append(vitmae.fill_mask(tmp_path / "cpu", "one [MASK]", 1, device)[0].token)
+    assert losses(tmp_path / "cuda") == pytest.approx(losses(tmp_path / "cpu"), abs=1e-2)
+    assert written[0] == written[1]
+
+
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_search_finds_what_it_does_on_the_cpu(translator, numbers, precision):
     lines = (numbers / "val.en").read_text().splitlines()

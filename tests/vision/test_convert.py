@@ -91,6 +91,36 @@ def test_export_to_transformers(tmp_path, source):
     assert_reads_back(path, model)
 
 
+@pytest.mark.parametrize(
+    ("options", "refused"),
+    [
+        ({"activation": "relu", "positions": "learned"}, ["mae"]),
+        ({"activation": "swiglu"}, ["timm", "hf", "mae"]),
+        ({"positions": "rotary"}, ["timm", "hf", "mae"]),
+    ],
+)
+def test_an_export_holds_an_option_or_refuses_it_by_name(tmp_path, options, refused):
+    model, ours = randomised(tiny_mae(**SHAPE, **options)), tmp_path / "ours"
+    save_model(ours, {"kind": "mae"} | asdict(model.config), model.state_dict(), {})
+    images, name = normalised(model), next(iter(options))
+    expected = outputs(model, images).detach()
+    for to in refused:
+        with pytest.raises(UserError, match=f"model.{name} {options[name]}"):
+            vitmae.export(ours, to, tmp_path / to)
+        assert not (tmp_path / to).exists()
+    if "timm" in refused:
+        session = onnxruntime.InferenceSession(vitmae.export(ours, "onnx", tmp_path / "a.onnx"))
+        found = session.run(None, {session.get_inputs()[0].name: images.numpy()})[0]
+        torch.testing.assert_close(torch.from_numpy(found)[:, 0], expected, **CLOSE)
+        return
+    for_timm, for_hf = (vitmae.export(ours, to, tmp_path / to) for to in ("timm", "hf"))
+    in_timm = timm.create_model(f"local-dir:{for_timm}", pretrained=True).eval()(images)
+    in_hf = transformers.AutoModel.from_pretrained(for_hf)(images).pooler_output
+    torch.testing.assert_close([in_timm, in_hf], [expected] * 2, **CLOSE)
+    assert_reads_back(for_timm, model)
+    assert_reads_back(for_hf, model)
+
+
 def test_export_to_the_official_layout(tmp_path, source):
     folder, model = source
     path = vitmae.export(folder, "mae", tmp_path / "out.pth")

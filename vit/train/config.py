@@ -78,6 +78,8 @@ class OptimConfig:
         warmup_steps: Length of the warm-up, in place of warmup_epochs.
         max_warmup: Greatest share of the run that is warm-up, so that it shrinks with the run.
         betas: AdamW's two decay rates.
+        muon_momentum: That of Muon.
+        muon_iterations: Newton-Schulz iterations. Fewer are rougher, and suit small batches.
         eps: AdamW's epsilon.
         weight_decay: Applies to matrices, not to biases and norms.
         clip: Greatest gradient norm. No clipping by default.
@@ -95,6 +97,8 @@ class OptimConfig:
     warmup_steps: int | None = None
     max_warmup: float = 0.1
     betas: tuple[float, float] = (0.9, 0.95)
+    muon_momentum: float = 0.95
+    muon_iterations: int = 5
     eps: float = 1e-8
     weight_decay: float = 0.05
     clip: float | None = None
@@ -104,12 +108,13 @@ class OptimConfig:
 
     def __post_init__(self) -> None:
         require_positive(self, "base_lr", "lr", "eps", "clip", prefix="optim.")
-        require_positive(self, "average_last", "average_every", prefix="optim.")
+        require_positive(self, "average_last", "average_every", "muon_iterations", prefix="optim.")
         require(not (self.ema and self.average_last), "Set optim.ema or average_last, not both.")
         for name in ("min_lr", "warmup_epochs", "warmup_steps", "weight_decay"):
             require((getattr(self, name) or 0) >= 0, f"optim.{name} cannot be negative.")
         require(0 <= self.max_warmup <= 1, "optim.max_warmup must be from 0 to 1.")
         require(all(0 <= beta < 1 for beta in self.betas), "optim.betas must be in [0, 1).")
+        require(0 <= self.muon_momentum < 1, "optim.muon_momentum must be in [0, 1).")
         require(self.ema is None or 0 < self.ema < 1, "optim.ema must be between 0 and 1.")
 
     def peak(self, batch_size: int) -> float:

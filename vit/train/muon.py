@@ -7,9 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-MOMENTUM = 0.95
 NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
-ITERATIONS = 5
 UPDATE_RMS = 0.2  # about AdamW's, so that one learning rate and weight decay suit both
 
 
@@ -20,10 +18,17 @@ class Muon(torch.optim.AdamW):
     found_inf: Tensor
 
     def __init__(
-        self, groups: Any, matrices: Iterable[Tensor], dtype: torch.dtype, **adam: Any
+        self,
+        groups: Any,
+        matrices: Iterable[Tensor],
+        dtype: torch.dtype,
+        momentum: float,
+        iterations: int,
+        **adam: Any,
     ) -> None:
         super().__init__(groups, **adam)
         self.matrices, self.dtype = set(matrices), dtype
+        self.momentum, self.iterations = momentum, iterations
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -48,21 +53,21 @@ class Muon(torch.optim.AdamW):
         for matrix, gradient in zip(matrices, gradients, strict=True):
             if "momentum" not in self.state[matrix]:
                 self.state[matrix]["momentum"] = torch.zeros_like(matrix)
-            momentum = self.state[matrix]["momentum"].lerp_(gradient, (1 - MOMENTUM) * good)
-            gradient.lerp_(momentum, MOMENTUM)  # Nesterov's
+            momentum = self.state[matrix]["momentum"].lerp_(gradient, (1 - self.momentum) * good)
+            gradient.lerp_(momentum, self.momentum)  # Nesterov's
         step = good * rate * UPDATE_RMS * max(matrices[0].shape) ** 0.5
-        updates = orthogonalised(gradients, self.dtype).float().mul_(step)
+        updates = orthogonalised(gradients, self.dtype, self.iterations).float().mul_(step)
         torch._foreach_mul_(matrices, 1 - good * rate * weight_decay)
         torch._foreach_sub_(matrices, list(updates))
 
 
-def orthogonalised(matrices: Tensor, dtype: torch.dtype) -> Tensor:  # [N, rows, columns]
-    """With their singular values brought near 1."""
+def orthogonalised(matrices: Tensor, dtype: torch.dtype, iterations: int) -> Tensor:
+    """[N, rows, columns], with their singular values brought near 1."""
     tall = matrices.shape[1] > matrices.shape[2]
     x = (matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)).to(dtype)
     x = x.mT if tall else x
     a, b, c = NEWTON_SCHULZ
-    for _ in range(ITERATIONS):
+    for _ in range(iterations):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x.mT if tall else x

@@ -52,5 +52,5 @@ def build_optimizer(task: Task, config: OptimConfig, precision: Precision) -> to
     if config.name == "muon":
         matrices = (p for block in task.blocks() for p in block.parameters() if p.ndim == 2)
         dtype = torch.bfloat16 if precision == "bf16" else torch.float32
-        return Muon(groups, matrices, dtype, **adam)
+        return Muon(groups, matrices, dtype, config.muon_momentum, config.muon_iterations, **adam)
     return torch.optim.AdamW(groups, **adam)

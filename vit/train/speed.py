@@ -18,10 +18,11 @@ from .task import Task
 class TimedStep:
     """Each call takes the loop's own optimiser step, on one micro-batch that is on the device."""
 
-    def __init__(self, task: Task, train: TrainConfig) -> None:
+    def __init__(self, task: Task, train: TrainConfig, optim: OptimConfig | None = None) -> None:
         self.device = pick_device(train.device)
         plan = task.plan(train.batch_size, train.seed)
-        self.stepper, self.layout = set_up(task, plan, train, OptimConfig(), 1, World(self.device))
+        optim = optim or OptimConfig()
+        self.stepper, self.layout = set_up(task, plan, train, optim, 1, World(self.device))
         batch = task.data.load(Draw.of(range(self.layout.micro_batch))).tensors
         self.batch = {name: tensor.to(self.device) for name, tensor in batch.items()}
 

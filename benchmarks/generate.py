@@ -1,0 +1,73 @@
+"""Greedy generation against transformers': python -m benchmarks.generate --help"""
+
+from functools import partial
+from typing import Any
+
+import torch
+from jsonargparse import auto_cli
+
+import vitmae
+from vit.train.hardware import pick_device
+
+from .race import OURS, Work, publish, race
+
+PROMPT = "The committee met on Tuesday to decide whether the old bridge over the river should be"
+
+
+def ours(model: str, tokens: int, precision: Any = "fp32") -> Work:
+    loaded = vitmae.load_language_model(model, precision)
+    return lambda: "".join(vitmae.generate(loaded, PROMPT, tokens, temperature=0))
+
+
+def theirs(model: str, tokens: int) -> Work:
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    peer = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).to(pick_device())
+    tokenizer = AutoTokenizer.from_pretrained(model)
+
+    def generate() -> str:
+        inputs = tokenizer(PROMPT, return_tensors="pt").to(peer.device)
+        settings = {"max_new_tokens": tokens, "pad_token_id": tokenizer.eos_token_id}
+        (ids,) = peer.generate(**inputs, **settings, do_sample=False)
+        return tokenizer.decode(ids[inputs.input_ids.shape[1] :])
+
+    return generate
+
+
+def logit_gap(model: str) -> float:
+    """The greatest difference from transformers' logits, in fp32."""
+    from transformers import AutoModelForCausalLM, AutoModelForMaskedLM
+
+    loaded = vitmae.load(model)
+    kind = AutoModelForMaskedLM if loaded.config.is_masked else AutoModelForCausalLM
+    ids = torch.tensor([loaded.vocabulary.encode(PROMPT * 8)])
+    with torch.no_grad():
+        return (loaded(ids) - kind.from_pretrained(model)(ids).logits).abs().max().item()
+
+
+def run(
+    model: str = "openai-community/gpt2",
+    masked: str = "google-bert/bert-base-uncased",
+    tokens: int = 64,
+    rounds: int = 5,
+) -> dict[str, Any]:
+    """Tokens a second from text to text in fp32, and whether the two libraries agree.
+
+    Args:
+        model: A GPT-2 on the Hub.
+        masked: A BERT, whose logits are compared too.
+        tokens: To generate.
+        rounds: Turns that each contender takes.
+    """
+    builders = {OURS: partial(ours, model, tokens), "transformers": partial(theirs, model, tokens)}
+    agreement = {
+        "same_text": len({build()() for build in builders.values()}) == 1,
+        "logit_gaps": {name: logit_gap(name) for name in (model, masked)},
+    }
+    if pick_device().type == "cpu":
+        builders[f"{OURS}, int8"] = partial(ours, model, tokens, "int8")
+    return agreement | race(builders, tokens, pick_device(), rounds, warm_ups=1)
+
+
+if __name__ == "__main__":
+    publish(auto_cli(run))
