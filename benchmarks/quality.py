@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -87,7 +88,7 @@ def run(
     results: dict[str, list[dict[str, Any]]] = {flags: [] for flags in runs}
     for seed in seeds:
         for flags in runs:
-            folder = Path(out, "".join(flags.split()), f"seed-{seed}")
+            folder = Path(out, re.sub(r"\s|--\w+\.", "_", flags.strip()), f"seed-{seed}")
             stored = folder / "figures.json"
             row = json.loads(stored.read_text()) if stored.exists() else {}
             given = [*f"--config={flags}".split(), f"--data={data}", f"--train.seed={seed}"]

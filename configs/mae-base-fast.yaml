@@ -1,13 +1,11 @@
-# mae-base's encoder in less time: a small cross-attention decoder, Muon, and images that grow.
+# mae-base's encoder in less time: one narrow decoder block, Muon, and images that grow.
 # Published on ImageNet-1k for some of the parts, one at a time: see docs/fast.md.
 # Not measured: this combination has never been trained on ImageNet, and its rate is mae-base's.
 model:
   size: base
   decoder_width: 384
-  decoder_depth: 2
+  decoder_depth: 1
   decoder_heads: 6
-  decoder_attention: cross
-  predict_ratio: 0.25
   mask_ratio: 0.75
   target: normalised
 augment:

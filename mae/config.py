@@ -22,7 +22,7 @@ Masking = Literal["random", "block", "grid"]
 
 CELLS = {"mean_colour": 1, "downsized": 4}  # along a patch's side, for the colour targets
 LEVELS = 8  # of each of their channels
-TASK = ("mask_ratio", "masking", "target", "predict_ratio", "encoder_mask_tokens", "decoys")
+TASK = ("mask_ratio", "masking", "target", "encoder_mask_tokens", "decoys")
 
 
 def paper_decoder() -> StackConfig:
@@ -48,7 +48,6 @@ class MAEConfig:
     mask_ratio: float = 0.75
     masking: Masking = "random"
     target: Target = "normalised"
-    predict_ratio: float | None = None
     encoder_mask_tokens: bool = False
     decoys: float = 0.0
 
@@ -63,13 +62,6 @@ class MAEConfig:
             "model.decoder_depth 0 and model.decoys need model.encoder_mask_tokens true.",
         )
         require(0 <= self.decoys < 0.5, "model.decoys must be in [0, 0.5).")
-        if self.predict_ratio is not None:
-            require(0 < self.predict_ratio <= 1, "model.predict_ratio must be in (0, 1].")
-            require(
-                self.decoder_attention == "cross" and not self.encoder_mask_tokens,
-                "model.predict_ratio needs model.decoder_attention cross, and no mask tokens in "
-                "the encoder.",
-            )
         if cells := CELLS.get(self.target):
             require(
                 encoder.channels <= 3 and encoder.patch_size % cells == 0,
@@ -96,17 +88,8 @@ class MAEConfig:
         )
 
     @property
-    def decoder_attention(self) -> str | None:
-        return ("self" if self.decoder.self_attention else "cross") if self.decoder else None
-
-    @property
     def visible(self) -> int:
         return visible_count(self.encoder.patches, self.mask_ratio)
-
-    def predicted(self, patches: int) -> int:
-        """How many of an image's patches are in a training loss."""
-        wanted = math.ceil(round((self.predict_ratio or 1) * patches, 6))
-        return min(wanted, patches - visible_count(patches, self.mask_ratio))
 
     @property
     def predicted_values(self) -> int:
@@ -120,17 +103,10 @@ class MAEConfig:
         encoder, decoder = self.encoder, self.decoder
         seen = 1 + (encoder.patches if self.encoder_mask_tokens else self.visible)
         total = encoder.flops(seen) + 2 * encoder.patches * encoder.patch_values * encoder.width
-        asked = (
-            self.predicted(encoder.patches)
-            if self.decoder_attention == "cross"
-            else encoder.patches
-        )
         if decoder:
-            total += 2 * seen * encoder.width * decoder.width
-            total += (
-                decoder.flops(1 + asked) if decoder.self_attention else decoder.flops(asked, seen)
-            )
-        return 3 * (total + 2 * asked * self.predicted_values * (decoder or encoder).width)
+            total += 2 * seen * encoder.width * decoder.width + decoder.flops(1 + encoder.patches)
+        last = (decoder or encoder).width
+        return 3 * (total + 2 * encoder.patches * self.predicted_values * last)
 
 
 @dataclass(kw_only=True)
@@ -141,12 +117,10 @@ class MAEOptions(ViTOptions):
         decoder_width: Token width of the decoder: 512.
         decoder_depth: Blocks in the decoder: 8. With 0, it is a linear head.
         decoder_heads: Attention heads in the decoder: 16.
-        decoder_attention: Whether mask tokens attend to all tokens (self), or to the encoded alone.
         mask_ratio: Share of the patches that is hidden: 0.75.
         masking: Hide patches one by one at random, in rectangles, or all but a regular grid.
         target: Each patch's pixels, normalised by its own mean and variance or raw; or the colour
             of the whole patch, or of a 4×4 copy.
-        predict_ratio: Share of all patches that a cross decoder predicts in training: all hidden.
         encoder_mask_tokens: Give the encoder a token for each hidden patch too: false.
         decoys: Share of those that keep their patch in training. As many get another one: 0.
     """
@@ -154,11 +128,9 @@ class MAEOptions(ViTOptions):
     decoder_width: int | None = None
     decoder_depth: int | None = None
     decoder_heads: int | None = None
-    decoder_attention: Literal["self", "cross"] | None = None
     mask_ratio: float | None = None
     masking: Masking | None = None
     target: Target | None = None
-    predict_ratio: float | None = None
     encoder_mask_tokens: bool | None = None
     decoys: float | None = None
 
@@ -171,14 +143,11 @@ class MAEOptions(ViTOptions):
             if self.decoder_depth == 0:
                 task = {"encoder_mask_tokens": True} | task
                 return MAEConfig(encoder=self.encoder(), decoder=None, **task)
-            cross = self.decoder_attention == "cross"
-            shape |= {"self_attention": not cross, "cross_attention": cross}
-            return MAEConfig(
-                encoder=self.encoder(), decoder=replace(paper_decoder(), **shape), **task
-            )
+            decoder = replace(paper_decoder(), **shape)
+            return MAEConfig(encoder=self.encoder(), decoder=decoder, **task)
         before = init.decoder or SimpleNamespace(width=None, depth=0, heads=None)
         require_same_weights(shape, before, tuple(shape), "model.decoder_")
-        fixed: tuple[str, ...] = ("decoder_attention", "encoder_mask_tokens")
+        fixed: tuple[str, ...] = ("encoder_mask_tokens",)
         if {self.target, init.target} & CELLS.keys():
             fixed += ("target",)
         require_same_weights(without_none(vars(self)), init, fixed, "model.")

@@ -64,7 +64,7 @@ def adapted(model: MAE, config: MAEConfig) -> MAE:
 def write_official(model: MAE, path: Path) -> None:
     """Encoder and decoder, as the official code's pretraining saves them."""
     config = model.config
-    if config.decoder_attention != "self" or config.encoder_mask_tokens or config.target in CELLS:
+    if config.encoder_mask_tokens or config.target in CELLS:
         official.write(model.encoder, path)
         say("The official code has no decoder of this kind, so the file holds the encoder alone.")
         return

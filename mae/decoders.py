@@ -39,23 +39,8 @@ class Decoder(nn.Module):
     def tokenise(self, encoded: Tensor, order: Tensor, grid: Grid) -> Tensor:  # [B, 1 + N, D]
         x = self.embed(encoded)
         hidden = self.mask_token.expand(len(x), 1 + order.shape[1] - x.shape[1], -1)
-        return torch.cat([x, hidden], dim=1) + self._positions(F.pad(order + 1, (1, 0)), grid)
-
-    def _positions(self, rows: Tensor, grid: Grid) -> Tensor:
-        return stretch_table(self.pos_embed, self.grid, grid)[0, rows]
-
-
-class CrossDecoder(Decoder):
-    """Mask tokens attend to the encoded ones alone (Fu et al., 2024).
-
-    A patch's prediction then does not depend on which others are predicted.
-    """
-
-    def forward(self, encoded: Tensor, order: Tensor, grid: Grid, first: int) -> Tensor:
-        context = self.tokenise(encoded, order[:, : encoded.shape[1] - 1], grid)
-        context = F.layer_norm(context, context.shape[-1:])
-        queries = self.mask_token + self._positions(order[:, first:] + 1, grid)
-        return self.pred(self.norm(self.blocks(queries, context=context)))
+        positions = stretch_table(self.pos_embed, self.grid, grid)[0, F.pad(order + 1, (1, 0))]
+        return torch.cat([x, hidden], dim=1) + positions
 
 
 class LinearHead(nn.Module):
@@ -68,9 +53,3 @@ class LinearHead(nn.Module):
 
     def forward(self, encoded: Tensor, order: Tensor, grid: Grid, first: int) -> Tensor:
         return self.pred(encoded[:, 1 + first :])
-
-
-def build_decoder(config: MAEConfig) -> Decoder | LinearHead:
-    if config.decoder is None:
-        return LinearHead(config)
-    return Decoder(config) if config.decoder.self_attention else CrossDecoder(config)

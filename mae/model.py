@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from vit.vision.model import ViT, learned_token
 
 from .config import MAEConfig, visible_count
-from .decoders import build_decoder
+from .decoders import Decoder, LinearHead
 from .targets import patch_errors
 
 
@@ -19,19 +19,17 @@ class MAE(nn.Module):
         super().__init__()
         self.config = config
         self.encoder = ViT(config.encoder)
-        self.decoder = build_decoder(config)
+        self.decoder = Decoder(config) if config.decoder else LinearHead(config)
         if config.encoder_mask_tokens:
             self.mask_token = learned_token(config.encoder.width)
 
     def forward(self, images: Tensor, order: Tensor) -> Tensor:  # [B]
-        """Each image's loss over its hidden patches; in training, over those that it predicts."""
+        """Each image's loss over its hidden patches."""
         grid = self.encoder.patches.grid_of(images)
         if (patches := grid[0] * grid[1]) != order.shape[1]:
             raise ValueError(f"The images have {patches} patches, and the order {order.shape[1]}.")
         visible = visible_count(patches, self.config.mask_ratio)
         encoded = self.encode(images, order, visible)
-        if self.training:
-            order = order[:, : visible + self.config.predicted(patches)]
         return self.error(self.decoder(encoded, order, grid, visible), images, order[:, visible:])
 
     def encode(self, images: Tensor, order: Tensor, visible: int) -> Tensor:  # [B, 1 + V or N, D]

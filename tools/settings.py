@@ -29,8 +29,8 @@ ALTERNATIVES = (
 # In the recipes that we ship, these are for a start from random weights. --init brings its own.
 SHAPE = ("size", "width", "depth", "heads", "patch_size", "image_size")
 TEXT_SHAPE = ("mlp_ratio", "norm", "vocabulary", "activation", "positions", "context")
-DECODER = ("decoder_width", "decoder_depth", "decoder_heads", "decoder_attention")
-TASK = ("target", "predict_ratio", "encoder_mask_tokens", "decoys", "objective")
+DECODER = ("decoder_width", "decoder_depth", "decoder_heads")
+TASK = ("target", "encoder_mask_tokens", "decoys", "objective")
 
 
 def list_recipes() -> dict[str, str]:

@@ -27,7 +27,7 @@ VARIANTS = {
     "grid": {"masking": "grid", "target": "downsized"},
     "mask tokens": {"encoder_mask_tokens": True, "positions": "rotary"},
     "linear": {"decoder_depth": 0, "decoys": 0.2, "target": "mean_colour", "positions": "learned"},
-    "cross": {"decoder_attention": "cross", "predict_ratio": 0.25, "activation": "swiglu"},
+    "swiglu": {"activation": "swiglu"},
 }
 
 
@@ -83,13 +83,6 @@ def test_no_variant_sees_a_hidden_pixel_and_each_scores_what_it_draws(name):
     torch.testing.assert_close(reconstruct(model, panels["masked"], order, visible=4), panels)
     predicted = model.predict(image, order)[:, order[0, 4:]]
     torch.testing.assert_close(model(image, order), model.error(predicted, image, order[:, 4:]))
-
-
-def test_a_cross_decoder_trains_on_a_part_of_the_same_predictions():
-    model, order = variant(**VARIANTS["cross"]), random_order(16, 1)
-    image, part = torch.randn(1, 3, 16, 16), order[:, 4:8]
-    expected = model.error(model.predict(image, order)[:, part[0]], image, part)
-    torch.testing.assert_close(model.train()(image, order), expected)
 
 
 def test_hidden_patches_are_masked_swapped_or_kept_80_10_10():
@@ -185,7 +178,6 @@ def test_each_variant_trains_draws_adapts_and_fine_tunes(tmp_path, name, photos,
     ("options", "message"),
     [
         ({"decoder_depth": 0, "encoder_mask_tokens": False}, "encoder_mask_tokens true"),
-        ({"predict_ratio": 0.25}, "decoder_attention cross"),
         ({"target": "downsized", "patch_size": 2}, "multiple of 4"),
         ({"positions": "rotary", "heads": 16}, "multiple of 4"),
     ],

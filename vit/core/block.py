@@ -42,7 +42,7 @@ class MLP(nn.Module):
 
 
 class Block(nn.Module):
-    """Self-attention, cross-attention or both, and an MLP, each on a residual branch."""
+    """Self-attention, cross-attention if asked for, and an MLP, each on a residual branch."""
 
     survival: Tensor | None
 
@@ -54,10 +54,8 @@ class Block(nn.Module):
         survival = torch.tensor(1 - drop_path, device="cpu") if config.drop_path else None
         self.register_buffer("survival", survival, persistent=False)
 
-        self.self_attention = config.self_attention
-        if config.self_attention:
-            self.norm1 = nn.LayerNorm(config.width, config.norm_eps)
-            self.attn = Attention(config.width, config.heads)
+        self.norm1 = nn.LayerNorm(config.width, config.norm_eps)
+        self.attn = Attention(config.width, config.heads)
         if config.cross_attention:
             self.cross_norm = nn.LayerNorm(config.width, config.norm_eps)
             self.cross_attn = Attention(config.width, config.heads)
@@ -76,10 +74,9 @@ class Block(nn.Module):
         rotation: Tensor | None = None,  # rotary positions; broadcasts to [B, heads, T, D / heads]
     ) -> Tensor:  # [B, T - first or 1, D]
         past, of_context = cache or (None, None)
-        if self.self_attention:
-            h = self._enter(x, self.norm1)
-            x, inputs = (x[:, first:], (h[:, first:], h)) if first else (x, (h, None))
-            x = self._join(x, self.attn(*inputs, mask, past, rotation), self.norm1)
+        h = self._enter(x, self.norm1)
+        x, inputs = (x[:, first:], (h[:, first:], h)) if first else (x, (h, None))
+        x = self._join(x, self.attn(*inputs, mask, past, rotation), self.norm1)
         if context is not None:
             h = self._enter(x, self.cross_norm)
             branch = self.cross_attn(h, context, context_mask, of_context)

@@ -18,7 +18,6 @@ class StackConfig:
     norm: Literal["pre", "post"] = "pre"
     norm_eps: float = 1e-6
     activation: Activation = "gelu"
-    self_attention: bool = True
     cross_attention: bool = False
     dropout: float = 0.0
     drop_path: float = 0.0  # of the last block; it rises linearly from 0 at the first
@@ -47,8 +46,7 @@ class StackConfig:
             f"Rotary positions need a width a head that is a multiple of {2 * axes}.",
         )
 
-    def flops(self, tokens: int, keys: int | None = None) -> int:
-        """Matrix operations in a forward pass of blocks with one attention, over one sequence."""
-        keys = keys or tokens
-        per_token = 2 * self.width + self.mlp_outputs + self.mlp_width + 2 * keys
-        return 2 * self.depth * self.width * (tokens * per_token + keys * 2 * self.width)
+    def flops(self, tokens: int) -> int:
+        """Matrix operations in a forward pass over one self-attending sequence."""
+        per_token = 4 * self.width + self.mlp_outputs + self.mlp_width + 2 * tokens
+        return 2 * self.depth * tokens * self.width * per_token
