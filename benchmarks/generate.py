@@ -14,8 +14,8 @@ from .race import OURS, Work, publish, race
 PROMPT = "The committee met on Tuesday to decide whether the old bridge over the river should be"
 
 
-def ours(model: str, tokens: int, precision: Any = "fp32") -> Work:
-    loaded = vitmae.load_language_model(model, precision)
+def ours(model: str, tokens: int) -> Work:
+    loaded = vitmae.load_language_model(model)
     return lambda: "".join(vitmae.generate(loaded, PROMPT, tokens, temperature=0))
 
 
@@ -64,8 +64,6 @@ def run(
         "same_text": len({build()() for build in builders.values()}) == 1,
         "logit_gaps": {name: logit_gap(name) for name in (model, masked)},
     }
-    if pick_device().type == "cpu":
-        builders[f"{OURS}, int8"] = partial(ours, model, tokens, "int8")
     return agreement | race(builders, tokens, pick_device(), rounds, warm_ups=1)
 
 

@@ -18,6 +18,7 @@ from typing import Any
 import torch
 from jsonargparse import auto_cli
 
+import vitmae
 from vit.parallel import cores
 from vit.train.run_folder import RunFolder, read_rows
 from vit.vision.data.sources import find_images
@@ -27,6 +28,7 @@ from .photos import write_jpegs
 from .race import publish
 
 ROOT = Path(__file__).parent.parent
+FAST = ["--config=mae-base-fast", "--augment.growth=[]"]  # at full size, which is its slowest
 
 
 def gpu_tests() -> str:
@@ -49,6 +51,11 @@ def whole_run(data: str, out: Path, settings: list[str]) -> dict[str, Any]:
     return {"settings": settings, "images_per_s": round(speed, 1), "data_wait": round(data_wait, 3)}
 
 
+def packed_run(data: str, folder: Path, settings: list[str]) -> dict[str, Any]:
+    vitmae.pack(data, folder / "pack", short_side=256)
+    return whole_run(str(folder / "pack"), folder / "run", settings)
+
+
 def repeated(data: str, folder: Path, copies: int) -> str:
     """The same files several times over, by way of links."""
     folder.mkdir()
@@ -66,6 +73,9 @@ def plan(data: str, scratch: Path) -> dict[str, Callable[[], Any]]:
             "pretrain_step": partial(pretrain_step.run, "mae-demo", **small),
             "finetune_step": partial(finetune_step.run, "finetune-cifar", **small),
             "pretrain_run": partial(whole_run, data, scratch / "run", short),
+            "fast_run": partial(
+                packed_run, data, scratch / "fast", ["--config=mae-cifar-fast", *short[1:], FAST[1]]
+            ),
             "embed": partial(embed.run, data, "tiny", rounds=1),
             "translator_step": partial(translator_step.run, batch_size=64, rounds=1, steps=1),
             "decode": partial(decode.run, sentences=1, rounds=1),
@@ -73,14 +83,15 @@ def plan(data: str, scratch: Path) -> dict[str, Callable[[], Any]]:
             "finetune_loader": partial(loader.run, data, "finetune", rounds=1, passes=1),
         }
     settings = ["--train.steps=48", "--train.log_every=4", "--train.eval_every=48"]
+    settings += ["--train.compile=true"]
     many = repeated(data, scratch / "many", max(8000 // len(find_images(data)), 1))
     return {
         "tests": gpu_tests,
-        "pretrain_step": pretrain_step.run,
+        "pretrain_step": partial(pretrain_step.run, fast="mae-base-fast"),
         "finetune_step": finetune_step.run,
-        "pretrain_run": partial(
-            whole_run, data, scratch / "run", [*settings, "--train.compile=true"]
-        ),
+        "pretrain_run": partial(whole_run, data, scratch / "run", settings),
+        "packed_run": partial(packed_run, data, scratch / "packed", settings),
+        "fast_run": partial(packed_run, data, scratch / "fast", [*settings, *FAST]),
         "embed": partial(embed.run, many, precision="bf16", rounds=5),
         "translator_step": translator_step.run,
         "decode": decode.run,

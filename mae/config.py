@@ -160,7 +160,7 @@ class PretrainAugment(CropConfig):
 
     Args:
         masks: Samples made from each decoded crop, each with a mask of its own. An epoch still has
-            as many samples as there are images.
+            as many samples as there are images, so it takes this many epochs to see them all.
         growth: Stages of the run, as pairs of a share of the image size, and the share of the
             steps up to which it holds. After the last, images have their full size.
     """

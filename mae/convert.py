@@ -81,7 +81,7 @@ def _decoder_settings(stored: Stored) -> dict[str, Any]:
     require(first in stored.tensors, f"{stored.name} lacks tensors: {first}.")
     decoder = official.stack_shape(stored.tensors, "decoder.blocks.") | {
         "heads": source.get("decoder_num_attention_heads", paper_decoder().heads),
-        "norm_eps": stored.config["encoder"]["norm_eps"],
+        **{name: stored.config["encoder"][name] for name in ("norm_eps", "activation")},
     }
     decoder["depth"] = source.get("decoder_num_hidden_layers", decoder["depth"])
     flags = source.get("args", source)

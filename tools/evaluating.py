@@ -1,6 +1,6 @@
 """Scores any kind of model by its own measure. Torch is imported on call."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
@@ -45,7 +45,7 @@ def evaluate(
         data: Images, with labels for a classifier. For a translator, a TSV or a files' prefix.
             For a language model, a text file.
         precision: auto is faster where the hardware has bf16, and differs in the last digits.
-            int8 is for text models.
+            int8 is for translators.
         device: auto takes a GPU if there is one.
         batch_size: Images or sequences on a device at once.
         workers: Loader processes for each device. By default, a share of the cores.
@@ -92,17 +92,16 @@ def _evaluate_rank(
     from vit.train.evaluate import Evaluator
 
     loaded = load(model)
-    if not isinstance(loaded, Translator | LanguageModel):
-        if precision == "int8":
-            raise UserError("--precision int8 is for text models.")
-        evaluator = Evaluator.on(world, precision, batch_size, workers)
-        return _score_images(model, loaded, data, evaluator)
-    # The weights get the precision, so autocast has nothing to add.
-    evaluator = Evaluator.on(world, "fp32", batch_size, workers)
+    # A text model's weights get the precision, so autocast has nothing to add.
+    plain = Evaluator.on(world, "fp32", batch_size, workers)
+    if isinstance(loaded, Translator):
+        loaded.model.for_search(world.device, precision)
+        return _score_pairs(loaded, data, text, plain)
+    if precision == "int8":
+        raise UserError("--precision int8 is for translators.")
     if isinstance(loaded, LanguageModel):
-        return _score_plain_text(loaded.for_search(world.device, precision), data, text, evaluator)
-    loaded.model.for_search(world.device, precision)
-    return _score_pairs(loaded, data, text, evaluator)
+        return _score_plain_text(loaded.for_search(world.device, precision), data, text, plain)
+    return _score_images(model, loaded, data, replace(plain, precision=precision))
 
 
 def _score_images(

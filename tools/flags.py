@@ -4,6 +4,7 @@ import difflib
 import inspect
 from argparse import ArgumentError
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -85,7 +86,7 @@ def training_flags(
 
 def parse_flags(parser: ArgumentParser, flags: Sequence[str], **options: Any) -> Namespace:
     known = [name for action in parser._actions for name in action.option_strings]
-    for flag in flags:
+    for flag in takewhile("--".__ne__, flags):
         name = flag.partition("=")[0]
         require(
             not name.startswith("--") or name in known,

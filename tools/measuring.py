@@ -31,8 +31,12 @@ def bench(
     train = replace(settings.train, precision=precision, compile=compile, device=device)
     if batch_size is not None:
         train = replace(train, batch_size=batch_size, micro_batch=batch_size)
+    if settings.augment.growth:  # as in training
+        train = replace(train, cuda_graph=False)
     import mae.bench
 
     init = mae.load(settings.init).config if settings.init else None
+    if settings.optim.name == "muon":
+        say("With AdamW in place of Muon, whose cost a whole batch shares.")
     say("Compiling, then timing." if compile else "Timing.")
     return mae.bench.bench(settings.model.mae(init), train)

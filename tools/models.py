@@ -7,7 +7,7 @@ from vit.errors import require
 from vit.files import written_aside
 from vit.text.config import KIND as TRANSLATOR
 from vit.text.config import SearchPrecision
-from vit.train.config import Device
+from vit.train.config import Device, Precision
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -69,7 +69,7 @@ def load_translator(
 
 
 def load_language_model(
-    model: str | Path, precision: SearchPrecision = "fp32", device: Device = "auto"
+    model: str | Path, precision: Precision = "fp32", device: Device = "auto"
 ) -> "LanguageModel":
     """A language model on its device, to use many times. Its weights are frozen."""
     from vit.text.lm.convert import from_stored

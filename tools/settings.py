@@ -29,8 +29,8 @@ ALTERNATIVES = (
 # In the recipes that we ship, these are for a start from random weights. --init brings its own.
 SHAPE = ("size", "width", "depth", "heads", "patch_size", "image_size")
 TEXT_SHAPE = ("mlp_ratio", "norm", "vocabulary", "activation", "positions", "context")
-DECODER = ("decoder_width", "decoder_depth", "decoder_heads")
-TASK = ("target", "encoder_mask_tokens", "decoys", "objective")
+DECODER = ("decoder_width", "decoder_depth", "decoder_heads", "target")
+METHOD = (0, "mean_colour")  # but no decoder, or that target, is what its recipe is for
 
 
 def list_recipes() -> dict[str, str]:
@@ -69,8 +69,9 @@ def resolve(kind: type[C], recipe: str | Path, overrides: dict[str, Any]) -> C:
         # Read by way of the flag, a mistake in the file is reported with its line.
         written = parser.parse_args([f"--config={recipe_path(recipe)}", *places])
         if given.get("init") and str(recipe) in list_recipes():
-            for name in {*SHAPE, *TEXT_SHAPE, *DECODER, *TASK} & set(written["model"].keys()):
-                written[f"model.{name}"] = None
+            for name in {*SHAPE, *TEXT_SHAPE, *DECODER} & set(written["model"].keys()):
+                if written[f"model.{name}"] not in METHOD:
+                    written[f"model.{name}"] = None
         merged = parser.parse_object(given, namespace=written)
     except ArgumentError as error:
         is_foreign = str(recipe) in list_recipes() and "does not accept" in str(error)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mae.config import PretrainConfig
+from vit.errors import require
 from vit.text.config import TranslationConfig
 from vit.text.lm.config import LanguageModellingConfig
 from vit.vision.task_config import FinetuneConfig, ProbeConfig
@@ -75,6 +76,7 @@ def train_lm(config: str | Path | None = None, **overrides: Any) -> "Result":
     """
     recipe = config or ("lm-adapt" if overrides.get("init") else "gpt-tiny")
     settings = resolve(LanguageModellingConfig, recipe, overrides)
+    require(settings.init or recipe != "lm-adapt", "lm-adapt needs --init.")
     from vit.text.lm.task import train_lm
 
     return train_lm(settings)

@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vit.errors import require
-from vit.text.config import SearchPrecision
 from vit.text.lm.config import Sampling
-from vit.train.config import Device
+from vit.train.config import Device, Precision
 
 from .models import load_language_model
 
@@ -24,7 +23,7 @@ def generate(
     top_k: int | None = None,
     top_p: float = 1.0,
     seed: int | None = None,
-    precision: SearchPrecision = "fp32",
+    precision: Precision = "fp32",
     device: Device = "auto",
 ) -> Iterator[str]:
     """Continue a text with a causal language model, piece by piece.
@@ -37,7 +36,7 @@ def generate(
         top_k: Draw from this many of the likeliest tokens alone.
         top_p: Draw from the fewest tokens that have this chance together.
         seed: Makes the draws repeat.
-        precision: int8 is fastest on a CPU, and auto on a GPU. Both change some words.
+        precision: auto is faster where the hardware has bf16, and changes some words.
         device: auto takes a GPU if there is one.
     """
     require(isinstance(text, str), "Give the text to continue.")
@@ -66,6 +65,6 @@ def fill_mask(
 
 
 def _loaded(
-    model: "str | Path | LanguageModel", precision: SearchPrecision, device: Device
+    model: "str | Path | LanguageModel", precision: Precision, device: Device
 ) -> "LanguageModel":
     return load_language_model(model, precision, device) if isinstance(model, str | Path) else model

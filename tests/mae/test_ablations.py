@@ -174,6 +174,12 @@ def test_each_variant_trains_draws_adapts_and_fine_tunes(tmp_path, name, photos,
     assert vitmae.finetune(data=colours, out=tmp_path / "c", **short).metrics["loss"] > 0
 
 
+@pytest.mark.parametrize("recipe", ["vit-masked-patches", "beit-pixels"])
+def test_a_forerunners_recipe_refuses_to_go_on_from_an_mae(tmp_path, pretrained, photos, recipe):
+    with pytest.raises(vitmae.UserError, match="decoder_depth 0"):
+        vitmae.pretrain(recipe, init=pretrained, data=photos, out=tmp_path)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -104,6 +104,12 @@ def test_cached_equals_uncached(positions, window):
     torch.testing.assert_close(torch.cat(parts, 1), model.states(tokens), rtol=1e-4, atol=1e-5)
 
 
+def test_a_mask_takes_the_place_of_one_word_and_its_space():
+    vocabulary = toy("masked").vocabulary
+    *start, _, end = vocabulary.encode("one is eins in German.")
+    assert vocabulary.encode("one is eins in [MASK].") == [*start, vocabulary.marks["[MASK]"], end]
+
+
 def test_fifteen_percent_are_hidden_80_10_10_and_never_a_mark():
     vocabulary = toy("masked").vocabulary
     ids = np.random.default_rng(0).integers(3, 290, 100_000)

@@ -1,4 +1,4 @@
-"""The files in tests/stored were written by format version 1. Never regenerate them."""
+"""The files in tests/stored have the format version in their names. Never regenerate them."""
 
 import shutil
 from itertools import permutations
@@ -27,18 +27,28 @@ def write_sentences(folder):
     return write_pairs(folder / "numbers", pairs)
 
 
-@pytest.mark.parametrize("command", ["pretrain", "finetune"])
-def test_a_stored_model_scores_as_it_did_and_a_stored_run_resumes(tmp_path, command):
-    data, stored = write_data(tmp_path / "data"), STORED / f"{command}-v1"
+@pytest.mark.parametrize("name", ["pretrain-v1", "finetune-v1", "pretrain-v2", "train_lm-v2"])
+def test_a_stored_model_scores_as_it_did_and_a_stored_run_resumes(tmp_path, name):
+    command, stored = name.partition("-")[0], STORED / name
+    data = write_data(tmp_path / "data")
+    if command == "train_lm":
+        data = write_sentences(tmp_path).with_suffix(".de")
     expected = pytest.approx(rows(stored)[-1]["val_loss"], abs=1e-4)
     assert vitmae.evaluate(stored / "model", data)["loss"] == expected
 
-    shutil.copytree(stored / "checkpoints", tmp_path / "run/checkpoints")
+    shutil.copytree(stored, tmp_path / "run", ignore=shutil.ignore_patterns("model", "*.jsonl"))
     places = {"data": data, "val": data, "out": tmp_path / "run"}
     assert (
         getattr(vitmae, command)(stored / "config.yaml", **places).metrics["val_loss"] == expected
     )
     assert rows(tmp_path / "run")[0]["step"] == 3
+
+
+def test_a_setting_that_is_newer_than_a_checkpoint_cannot_change_its_run(tmp_path):
+    run = shutil.copytree(STORED / "pretrain-v1/checkpoints", tmp_path / "run/checkpoints").parent
+    places = {"data": write_data(tmp_path / "data"), "val": None, "out": run}
+    with pytest.raises(vitmae.UserError, match=r"model\.masking was unset, and is now block"):
+        vitmae.pretrain(STORED / "pretrain-v1/config.yaml", **places, model={"masking": "block"})
 
 
 def test_a_stored_translator_scores_as_it_did_and_its_run_resumes(tmp_path):

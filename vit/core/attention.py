@@ -76,7 +76,8 @@ def attend(q: Tensor, k: Tensor, v: Tensor, mask: Mask = None) -> Tensor:  # [B,
         if mask.window and mask.window < keys:
             return mask.in_chunks(attend, q, k, v)
         if mask.causal and queries == keys and not is_explicit:
-            return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+            with sdpa_kernel([SDPBackend.FLASH_ATTENTION, *SHORT_KERNELS]):  # not cuDNN; see below
+                return F.scaled_dot_product_attention(q, k, v, is_causal=True)
         mask = mask.mask(queries, keys, q.device) if mask.causal and queries > 1 else None
     if is_explicit:
         return attention_weights(q, k, mask) @ v

@@ -25,7 +25,7 @@ from .logs import Logs
 from .optim import Schedule
 from .progress import TrainingProgress
 from .randomness import random_bits
-from .resume import identity_of, resume_point
+from .resume import chosen_settings, identity_of, resume_point
 from .run_folder import RunFolder, latest_metrics, read_rows
 from .setup import set_up
 from .signals import handling_stop_signals
@@ -72,7 +72,8 @@ class Run:
         self.steps = settings.length(per_epoch)
         self.schedule = Schedule.of(config.optim, settings.batch_size, self.steps, per_epoch)
         self.identity = identity_of(config, task, self.steps)
-        resume_from = world.on_leader(lambda: resume_point(folder, self.identity))
+        chosen = chosen_settings(config)
+        resume_from = world.on_leader(lambda: resume_point(folder, self.identity, chosen))
         world.on_leader(lambda: folder.write_config(config))
         task.to(world.device).prepare(
             Evaluator.on(world, settings.precision, settings.micro_batch, settings.workers),

@@ -22,13 +22,24 @@ def identity_of(config: RunConfig, task: Task, steps: int) -> dict[str, Any]:
     return flatten(as_stored(known | settings)) | flatten(as_stored({"model": task.description()}))
 
 
+def chosen_settings(config: RunConfig) -> set[str]:
+    """The names of those in the identity's sections that differ from their defaults."""
+    return {
+        f"{name}.{key}"
+        for name, section in vars(config).items()
+        if hasattr(section, "__dataclass_fields__") and name not in FREE_SETTINGS
+        for key, usual in vars(type(section)()).items()
+        if getattr(section, key) != usual
+    }
+
+
 def description_so_far(run: str | Path) -> dict[str, Any] | None:
     """The model's, if the run has a checkpoint."""
     newest = newest_intact(RunFolder(run).checkpoints)
     return newest[1].record["model"] if newest else None
 
 
-def resume_point(folder: RunFolder, identity: dict[str, Any]) -> Path | None:
+def resume_point(folder: RunFolder, identity: dict[str, Any], chosen: set[str]) -> Path | None:
     """The checkpoint to go on from, if any."""
     newest = newest_intact(folder.checkpoints)
     if newest is None:
@@ -38,9 +49,11 @@ def resume_point(folder: RunFolder, identity: dict[str, Any]) -> Path | None:
         )
         return None
     path, checkpoint = newest
+    # A setting that is newer than the checkpoint was at its default.
+    earlier = dict.fromkeys(sorted(chosen), "unset") | checkpoint.record["identity"]
     changes = [
         f"{key} was {str(before)[:60]}, and is now {str(identity.get(key))[:60]}"
-        for key, before in checkpoint.record["identity"].items()
+        for key, before in earlier.items()
         if before != identity.get(key)
     ]
     require(

@@ -5,6 +5,7 @@ D width. Parameters are named as in timm and the official MAE.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
 import torch.nn.functional as F
@@ -94,7 +95,8 @@ class ViT(nn.Module):
             self.pos_embed = nn.Parameter(nn.init.normal_(torch.empty(rows), std=0.02))
         else:
             self.register_buffer("pos_embed", torch.zeros(rows, device="cpu"), persistent=False)
-            self.register_buffer("rotary", self._rotary_table(config.grid), persistent=False)
+            table = _rotary_table(config.grid, config.width // config.heads, torch.device("cpu"))
+            self.register_buffer("rotary", table, persistent=False)
         self.blocks = Stack(config)
         self.norm = nn.LayerNorm(config.width, config.norm_eps)
         init_linear_layers(self)
@@ -155,15 +157,18 @@ class ViT(nn.Module):
         """The rotary positions of those tokens, if any: [1 + N, E], or [B, 1, 1 + K, E]."""
         if self.config.positions != "rotary":
             return None
-        grid = self.patches.grid_of(images)
-        table = (
-            self.rotary if grid == self.config.grid else self._rotary_table(grid).to(self.rotary)
-        )
+        table = self.rotary
+        if (grid := self.patches.grid_of(images)) != self.config.grid:
+            table = _kept_rotary_table(grid, table.shape[1], table.device)
         return table if visible is None else table[F.pad(visible + 1, (1, 0))][:, None]
 
-    def _rotary_table(self, grid: tuple[int, int]) -> Tensor:
-        table = rotary_2d(*grid, self.config.width // self.config.heads)
-        return torch.cat([table[:1], table])  # like the first patch, the class token is not turned
+
+def _rotary_table(grid: tuple[int, int], head_width: int, device: torch.device) -> Tensor:
+    table = rotary_2d(*grid, head_width).to(device)
+    return torch.cat([table[:1], table])  # like the first patch, the class token is not turned
+
+
+_kept_rotary_table = lru_cache(8)(_rotary_table)  # a copy to a GPU would make each pass wait
 
 
 def learned_token(width: int) -> nn.Parameter:  # [1, 1, D]

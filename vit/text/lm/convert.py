@@ -64,10 +64,7 @@ def from_stored(stored: Stored) -> LanguageModel:
     name = stored.name
     require(is_language_model(stored), f"{name} is not a GPT-2, a BERT or a `train-lm` model.")
     require(VOCABULARY in stored.files, f"{name} lacks its {VOCABULARY}.")
-    try:
-        vocabulary = Vocabulary(stored.files[VOCABULARY])
-    except ValueError:
-        raise UserError(f"The {VOCABULARY} of {name} is damaged.") from None
+    vocabulary = Vocabulary(stored.files[VOCABULARY], name)
     if stored.is_ours:
         config = LanguageConfig(**stored.config["language_model"])
     else:

@@ -100,7 +100,9 @@ def build_task(config: LanguageModellingConfig) -> LanguageModelling:
     else:
         shape = config.model.language_model()
         vocabulary = _vocabulary_for(config, text, shape)
-        model = LanguageModel(replace(shape, vocabulary=len(vocabulary)), vocabulary)
+        # Places past the length would never be trained.
+        shape = replace(shape, vocabulary=len(vocabulary), context=shape.longest(config.length))
+        model = LanguageModel(shape, vocabulary)
     ids, counts = text.ids(model.vocabulary, shape.is_masked)
     length = shape.longest(config.length)
     data = Passages(ids, model.vocabulary, shape.is_masked, length, config.train.seed)
@@ -108,6 +110,7 @@ def build_task(config: LanguageModellingConfig) -> LanguageModelling:
     task = LanguageModelling(model, data, held_out(model, val, length) if val else None)
     task.origin = stored.fingerprint() if stored else None
     if shape.is_masked:
+        task.unit = "hidden tokens"
         counts[list(model.vocabulary.marks.values())] = 0  # they are never hidden
     task.unigram_losses = -torch.from_numpy((counts + 1) / (counts + 1).sum()).log()
     return task
@@ -117,4 +120,6 @@ def _vocabulary_for(
     config: LanguageModellingConfig, text: PlainText, shape: LanguageConfig
 ) -> Vocabulary:
     kept = kept_file(config.out, VOCABULARY)
-    return Vocabulary(kept) if kept else text.vocabulary(shape.vocabulary, shape.is_masked)
+    return (
+        Vocabulary(kept, config.out) if kept else text.vocabulary(shape.vocabulary, shape.is_masked)
+    )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers
 from tokenizers.trainers import BpeTrainer
 
-from ...errors import require
+from ...errors import UserError, require
 from ..tokenizer import SAMPLE_CHARACTERS, even_sample
 
 START, END, MASK = "[CLS]", "[SEP]", "[MASK]"  # a masked model's marks
@@ -13,9 +13,12 @@ END_OF_TEXT = "<|endoftext|>"  # a causal model's
 
 
 class Vocabulary:
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes, owner: str = "the cache") -> None:
         self.content = content
-        self._tokenizer = Tokenizer.from_buffer(content)
+        try:
+            self._tokenizer = Tokenizer.from_buffer(content)
+        except ValueError:
+            raise UserError(f"The tokenizer.json of {owner} is damaged.") from None
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         added = self._tokenizer.get_added_tokens_decoder()
@@ -49,7 +52,7 @@ def learn_vocabulary(lines: Iterable[str], size: int, masked: bool) -> Vocabular
     require(size >= least, f"model.vocabulary must be at least {least}, to hold every byte.")
     tokenizer = Tokenizer(models.BPE())
     tokenizer.normalizer = normalizers.NFC()
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=masked)
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     pieces = (
         [line[start : start + SAMPLE_CHARACTERS]]

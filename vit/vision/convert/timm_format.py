@@ -79,6 +79,12 @@ def _skeleton(stored: Stored) -> Any:
     return peer
 
 
+def _ratio_for_timm(config: ViTConfig) -> float:
+    """timm rounds the MLP's width down, and we round it to the nearest."""
+    is_same = int(config.width * config.mlp_ratio) == config.mlp_width
+    return config.mlp_ratio if is_same else (config.mlp_width + 0.25) / config.width
+
+
 def write(model: Encoder, folder: Path) -> None:
     config = encoder_of(model).config
     require_expressible(config, "timm's format", ACTIVATIONS)
@@ -98,7 +104,7 @@ def write(model: Encoder, folder: Path) -> None:
             "embed_dim": config.width,
             "depth": config.depth,
             "num_heads": config.heads,
-            "mlp_ratio": config.mlp_ratio,
+            "mlp_ratio": _ratio_for_timm(config),
             "act_layer": config.activation,
             "global_pool": pool,
             "fc_norm": config.norm_after_pool,

@@ -1,0 +1,61 @@
+data: numbers.de
+out: train_lm-v2
+val: numbers.de
+init: null
+devices: null
+train:
+  epochs: 10.0
+  min_steps: 200
+  steps: 4
+  batch_size: 4
+  micro_batch: null
+  seed: 0
+  device: cpu
+  precision: fp32
+  compile: auto
+  cuda_graph: true
+  checkpoint_activations: false
+  workers: null
+  log_every: 1
+  eval_every: null
+  save_every: 2
+  save_minutes: 10.0
+optim:
+  name: adamw
+  base_lr: 0.00015
+  lr: 0.006
+  decay: linear
+  min_lr: 0.0
+  warmup_epochs: 40.0
+  warmup_steps: 40
+  max_warmup: 0.1
+  betas:
+  - 0.9
+  - 0.95
+  muon_momentum: 0.95
+  muon_iterations: 5
+  eps: 1.0e-08
+  weight_decay: 0.1
+  clip: 1.0
+  ema: null
+  average_last: null
+  average_every: 1000
+log:
+  wandb: false
+  wandb_project: vitmae
+  tensorboard: false
+encoding: utf-8
+length: null
+model:
+  width: 8
+  depth: 1
+  heads: 1
+  mlp_ratio: 2.0
+  activation: swiglu
+  positions: rotary
+  norm: null
+  dropout: null
+  vocabulary: 270
+  objective: masked
+  context: 16
+  window: 4
