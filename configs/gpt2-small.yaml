@@ -1,7 +1,6 @@
 # GPT-2 small, for billions of tokens on GPUs.
-# Published (Radford et al. 2019): the shape, and steps of 512 sequences of 1,024 tokens. That paper
-# gives no optimiser, so this is GPT-3's at the same size (Brown et al. 2020), for 300 billion tokens.
-# Not measured here.
+# Not measured. The shape is the released model's; the optimiser is the usual one for this size, and
+# the run has 300 billion tokens.
 model:
   objective: causal
   width: 768

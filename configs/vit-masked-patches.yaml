@@ -1,6 +1,6 @@
 # The ViT paper's masked patch prediction: mask tokens in the encoder, and each patch's mean colour.
 # Published (Dosovitskiy et al. 2021; JFT-300M): 79.9 top-1 on ImageNet after fine-tuning.
-# Not measured here. The paper decays a rate of 2e-4 over a million steps, and saw like gains in a tenth.
+# Not measured here.
 model:
   size: base
   positions: learned

@@ -46,6 +46,17 @@ assert "torch" not in sys.modules
     assert shown.count(b"usage: vitmae") == len(COMMANDS)
 
 
+def test_using_a_model_does_not_import_the_compiler(pretrained, finetuned, translator, colours):
+    script = f"""
+import sys, vitmae
+vitmae.evaluate("{pretrained}", "{colours}")
+list(vitmae.classify("{finetuned}", "{colours}"))
+vitmae.translate("{translator}", "one.")
+assert "torch._dynamo" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_the_commands_give_what_the_calls_give(cli, tmp_path, pretrained, photos, held_out):
     code, out, err = cli(
         "pretrain", *flags(tiny(data=photos, val=held_out, out=tmp_path)), "--json"

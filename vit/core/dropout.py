@@ -14,7 +14,7 @@ def dropout(x: Tensor, rate: float) -> Tensor:
     return x * _kept(x.numel(), rate).view(x.shape).to(x.dtype) / (1 - rate)
 
 
-@torch.compiler.disable
+@torch._disable_dynamo  # unlike torch.compiler.disable, it does not import the compiler now
 def _kept(count: int, rate: float) -> Tensor:  # uint8
     # torch draws a whole number for each element, from a slow generator. Here it draws only a
     # seed, and each 64 bits of a fast generator serve four elements.

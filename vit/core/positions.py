@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
-IMAGE_ROTARY_BASE = 100  # a grid's sides are short (Heo et al., 2024)
+IMAGE_ROTARY_BASE = 100  # a grid's sides are short
 
 
 def sincos_1d(length: int, width: int) -> Tensor:  # [length, width]
@@ -33,7 +33,7 @@ def rotary_2d(rows: int, columns: int, head_width: int) -> Tensor:  # [rows * co
 
 
 def rotate(x: Tensor, rotation: Tensor) -> Tensor:  # [B, H, T, E], and rows of a rotary table
-    """Turn channels i and i + E / 2 together, by angle i (Su et al., 2021)."""
+    """Turn channels i and i + E / 2 together, by angle i."""
     (a, b), (sin, cos) = x.chunk(2, dim=-1), rotation.chunk(2, dim=-1)
     return torch.cat([a * cos - b * sin, a * sin + b * cos], dim=-1).to(x.dtype)
 

@@ -1,7 +1,8 @@
 """Evaluation as sums and counts, so that each sample counts once on any number of ranks."""
 
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import filterfalse
 
@@ -107,8 +108,10 @@ def evaluating(module: torch.nn.Module) -> Iterator[None]:
     """No dropout and no gradients; and no compiling, which other shapes would start anew."""
     was_training = module.training
     module.eval()
+    may_be_compiled = "torch._dynamo" in sys.modules  # importing it takes a second
     try:
-        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+        eagerly = torch.compiler.set_stance("force_eager") if may_be_compiled else nullcontext()
+        with torch.no_grad(), eagerly:
             yield
     finally:
         module.train(was_training)

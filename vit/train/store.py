@@ -14,6 +14,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from ..console import say
 from ..errors import UserError, require, require_known_version
@@ -55,7 +56,7 @@ class Stored:
 
     def build(self, construct: Callable[[], M], prefix: str = "") -> M:
         """Fill a new model with the tensors under `prefix`, which must match it one for one."""
-        with torch.device("meta"):  # random initial weights would take seconds
+        with torch.device("meta"), _NoNormalDraws():  # random initial weights would take seconds
             model = construct()
         given, wanted = under(prefix, self.tensors), model.state_dict()
         for trouble, names in (
@@ -71,6 +72,13 @@ class Stored:
         copies = {name: t.to(wanted[name].dtype, copy=True) for name, t in given.items()}
         model.load_state_dict(copies, assign=True)
         return model.eval()
+
+
+class _NoNormalDraws(TorchFunctionMode):
+    """On the meta device, they import torch's compiler, which takes as long as torch itself."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return kwargs["tensor"] if func is nn.init.normal_ else func(*args, **kwargs or {})
 
 
 def under(prefix: str, tensors: Tensors) -> Tensors:
