@@ -12,9 +12,9 @@ import vitmae
 from mae.config import MAEConfig, PretrainAugment
 from mae.data import MaskedImages
 from vit.train.hardware import keep_freed_memory
-from vit.train.plan import BatchPlan
+from vit.train.plan import BatchPlan, Draw
 from vit.vision.classes import read_labels
-from vit.vision.config import IMAGENET_MEAN, IMAGENET_STD, ViTConfig
+from vit.vision.config import IMAGENET_MEAN, IMAGENET_STD, CropConfig, ViTConfig
 from vit.vision.data.sources import find_images
 from vit.vision.dataset import Images
 from vit.vision.finetune import AugmentedImages
@@ -81,6 +81,19 @@ def peer_epoch(data: str, job: Job, uint8: bool = False) -> Work:
     return lambda: sum(1 for _ in loader)
 
 
+def fidelity(data: str, pack: str) -> float:
+    """The median PSNR of the pack's training crops, against the same crops of the originals.
+
+    Crops fall on whole pixels of either copy, so a shift of under a pixel counts as error too.
+    """
+    sets = [
+        Images(find_images(name), ViTConfig.sized("base"), CropConfig()) for name in (data, pack)
+    ]
+    draw = Draw.of(sets[0].files.spread(256))
+    original, packed = (images.load(draw).tensors["images"] / 255 for images in sets)
+    return round(-10 * (original - packed).square().mean(dim=(1, 2, 3)).median().log10().item(), 1)
+
+
 def run(
     data: str,
     job: Job = "pretrain",
@@ -109,6 +122,8 @@ def run(
             vitmae.pack(data, pack, short_side)
         builders = {OURS: partial(our_epoch, pack if short_side else data, job, masks), **peers}
         results = race(builders, images, torch.device("cpu"), rounds, passes)
+        if short_side:
+            results["median_psnr_db"] = fidelity(data, pack)
     return {"job": job, "images": images} | results | {"device": "one CPU core"}
 
 
