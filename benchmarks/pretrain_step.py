@@ -90,7 +90,7 @@ def run(
         batch_size: 256 on a GPU and 16 on a CPU, by default.
         precision: For all contenders.
         rounds: Turns that each contender takes.
-        compile: Compile our blocks.
+        compile: Compile our blocks, and by default add the compiled peers.
     """
     device = pick_device()
     on_gpu = device.type == "cuda"
@@ -103,7 +103,8 @@ def run(
     builders: dict[str, Callable[[], Work]] = {
         name: partial(timed_step, model, train) for name, model in models.items()
     }
-    for kind in peers or ["eager", "compiled"] + ["tuned+compiled"] * (not on_gpu):
+    compiled_peers = ["compiled"] + ["tuned+compiled"] * (not on_gpu)
+    for kind in peers or ["eager"] + compiled_peers * compile:
         how = "tuned" in kind, "compiled" in kind
         builders[f"transformers, {kind}"] = partial(transformers_step, models[OURS], train, *how)
     ceiling = matrix_ceiling(device, precision)

@@ -169,10 +169,10 @@ def test_generate_streams_and_follows_its_seed(causal, capsys):
 def test_a_masked_model_learns_and_fills_a_mask(masked, text):
     assert masked.metrics["val_loss"] < masked.metrics["val_unigram_loss"] / 2
     assert vitmae.evaluate(masked.model, text["val"])["accuracy"] == masked.metrics["val_accuracy"]
-    flags = ["--model", masked.folder, "[MASK] is drei in German.", "--top", 3]
+    flags = ["--model", masked.folder, "three is drei in [MASK].", "--top", 3]
     shown = subprocess.run(command("fill-mask", *flags), capture_output=True, check=True).stdout
     tokens, chances = zip(*(line.split("\t") for line in shown.decode().splitlines()), strict=True)
-    assert (len(tokens), tokens[0], chances) == (3, "three", tuple(sorted(chances, reverse=True)))
+    assert (len(tokens), tokens[0], chances) == (3, "German", tuple(sorted(chances, reverse=True)))
 
 
 def test_mistakes_get_messages(causal, masked, pretrained, tmp_path):

@@ -37,7 +37,8 @@ def test_a_vocabulary_too_small_for_the_characters_is_refused():
 def test_the_vocabulary_samples_the_whole_text_in_bounded_memory(monkeypatch):
     monkeypatch.setattr(tokenizer, "SAMPLE_BYTES", 1000)
     sample = [
-        int(source) for source, _ in tokenizer._sample((f"{n:05}", "hello") for n in range(9999))
+        int(source)
+        for source, _ in tokenizer.even_sample((f"{n:05}", "hello") for n in range(9999))
     ]
     assert 50 <= len(sample) <= 100 and len(set(np.diff(sample))) == 1 and sample[-1] > 9800
 

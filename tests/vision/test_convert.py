@@ -111,7 +111,7 @@ def test_an_export_holds_an_option_or_refuses_it_by_name(tmp_path, options, refu
     if "timm" in refused:
         session = onnxruntime.InferenceSession(vitmae.export(ours, "onnx", tmp_path / "a.onnx"))
         found = session.run(None, {session.get_inputs()[0].name: images.numpy()})[0]
-        torch.testing.assert_close(torch.from_numpy(found)[:, 0], expected, **CLOSE)
+        torch.testing.assert_close(torch.from_numpy(found), expected, **CLOSE)
         return
     for_timm, for_hf = (vitmae.export(ours, to, tmp_path / to) for to in ("timm", "hf"))
     in_timm = timm.create_model(f"local-dir:{for_timm}", pretrained=True).eval()(images)

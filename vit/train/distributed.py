@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -99,6 +100,9 @@ def joined(device: torch.device) -> Iterator[World]:
         require_gpus(local_size)
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
         torch.cuda.set_device(device)
+    # Imported later, as by an optimiser, the compiler keeps the group in default arguments. The
+    # group's threads then outlive it, and can abort the process as it exits.
+    import_module("torch._dynamo")
     console.quiet = rank != 0
     try:
         dist.init_process_group(
