@@ -34,15 +34,19 @@ def theirs(model: str, tokens: int) -> Work:
     return generate
 
 
-def logit_gap(model: str) -> float:
-    """The greatest difference from transformers' logits, in fp32."""
+def logit_gaps(model: str) -> dict[str, dict[str, float]]:
+    """The greatest differences from transformers' logits in fp32: ours, and its own in fp64."""
     from transformers import AutoModelForCausalLM, AutoModelForMaskedLM
 
     loaded = vitmae.load(model)
     kind = AutoModelForMaskedLM if loaded.config.is_masked else AutoModelForCausalLM
-    ids = torch.tensor([loaded.vocabulary.encode(PROMPT * 8)])
-    with torch.no_grad():
-        return (loaded(ids) - kind.from_pretrained(model)(ids).logits).abs().max().item()
+    peer, exact, gaps = kind.from_pretrained(model), kind.from_pretrained(model).double(), {}
+    for name, text in {"a sentence": PROMPT, "the same, eight times": PROMPT * 8}.items():
+        ids = torch.tensor([loaded.vocabulary.encode(text)])
+        with torch.no_grad():
+            found, expected = {OURS: loaded(ids), "fp64": exact(ids).logits}, peer(ids).logits
+        gaps[name] = {who: (logits - expected).abs().max().item() for who, logits in found.items()}
+    return gaps
 
 
 def run(
@@ -62,7 +66,7 @@ def run(
     builders = {OURS: partial(ours, model, tokens), "transformers": partial(theirs, model, tokens)}
     agreement = {
         "same_text": len({build()() for build in builders.values()}) == 1,
-        "logit_gaps": {name: logit_gap(name) for name in (model, masked)},
+        "logit_gaps": {name: logit_gaps(name) for name in (model, masked)},
     }
     return agreement | race(builders, tokens, pick_device(), rounds, warm_ups=1)
 

@@ -1,5 +1,5 @@
 # BEiT without its visual tokens: 40% hidden in blocks, no decoder, and raw pixels as the target.
-# Published (Bao et al. 2022; ImageNet-1k, 300 epochs): 81.04 top-1 fine-tuned, and 82.86 with tokens.
+# Published (Bao et al. 2022; ImageNet-1k, 300 epochs): 81.04 top-1 fine-tuned; 82.86 with tokens.
 # Not measured here. Unlike BEiT, this has no colour jitter, drop path or layer scale.
 model:
   size: base

@@ -1,5 +1,6 @@
 # mae-base's encoder in less time: one narrow decoder block, Muon, and images that grow.
-# Published on ImageNet-1k for some of the parts, one at a time: see docs/fast.md.
+# Published on ImageNet-1k for one decoder block (He et al. 2021): equal fine-tuning, and a linear
+# probe that is 8 points lower.
 # Not measured: this combination has never been trained on ImageNet, and its rate is mae-base's.
 model:
   size: base
