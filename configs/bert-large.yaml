@@ -1,6 +1,6 @@
 # BERT-large, for billions of tokens on GPUs.
-# Published (Devlin et al. 2019): the shape, the batch and the schedule. Unlike the paper's, this one
-# has byte-level BPE, no next-sentence task, no dropout on attention weights, and one length.
+# Published (Devlin et al. 2019): the shape, the batch and the schedule. Unlike the paper, this has
+# byte-level BPE, no next-sentence task, no dropout on attention weights, and one length.
 # Not measured here.
 model:
   objective: masked

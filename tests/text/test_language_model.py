@@ -198,6 +198,14 @@ def test_text_scores_the_same_however_it_is_saved(causal, text, tmp_path):
     assert vitmae.evaluate(causal.model, path) == vitmae.evaluate(causal.model, text["val"])
 
 
+def test_two_ranks_learn_what_one_does(text, tmp_path):
+    options = text | settings(steps=3, log_every=1)
+    one, two = (
+        vitmae.train_lm("bert-tiny", out=tmp_path / str(n), devices=n, **options) for n in (1, 2)
+    )
+    assert two.metrics == pytest.approx(one.metrics, rel=1e-3)
+
+
 def test_init_goes_on_gently_from_either_kind_and_a_run_resumes(masked, text, tmp_path):
     train = {"steps": 4, "save_every": 2, "precision": "fp32", "device": "cpu"}
     options = {"init": masked.model, "train": train, "model": {"dropout": 0.1}, **text}
