@@ -12,12 +12,13 @@ import torch
 from jsonargparse import auto_cli
 from torch.nn.utils.rnn import pad_sequence
 
-from vit.text import ctranslate2_format
-from vit.text.config import Search, TranslatorConfig
-from vit.text.model import EncoderDecoder
-from vit.text.search import beam_search
-from vit.text.tokenizer import END, PAD
-from vit.train.hardware import DTYPES, keep_freed_memory, pick_device
+from vit.runtime.device import DTYPES, pick_device
+from vit.runtime.memory import keep_freed_memory
+from vit.text.translation import ctranslate2_format
+from vit.text.translation.config import Search, TranslatorConfig
+from vit.text.translation.model import EncoderDecoder
+from vit.text.translation.search import beam_search
+from vit.text.translation.tokenizer import END, PAD
 
 from .marian import marian, random_corpus
 from .race import OURS, Work, publish, race
@@ -30,7 +31,7 @@ PIECES = ["<pad>", "<unk>", "<s>", "</s>", *map(str, range(END + 1, 37_000))]
 
 def ours(job: Job, precision: str) -> Work:
     keep_freed_memory()
-    model = EncoderDecoder(TranslatorConfig()).for_search(pick_device(), precision)
+    model = EncoderDecoder(TranslatorConfig()).optimize_for_inference(pick_device(), precision)
     return lambda: [
         beam_search(model, sources, Search(BEAM), [steps] * len(sources), steps - 1)
         for sources, steps in job

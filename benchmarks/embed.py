@@ -10,12 +10,12 @@ from jsonargparse import auto_cli
 
 import vitmae
 from vit import ViT, ViTConfig
-from vit.train.config import Precision
-from vit.train.evaluate import BATCH_SIZES
-from vit.train.hardware import autocast, pick_device, pick_workers
-from vit.train.store import save_model
+from vit.data.evaluator import BATCH_SIZES
+from vit.runtime.config import Precision
+from vit.runtime.device import autocast, pick_device, pick_workers
+from vit.store.models import save_model
 from vit.vision.config import Size
-from vit.vision.data.sources import find_images
+from vit.vision.sources.find import find_images
 
 from .race import OURS, Work, publish, race
 

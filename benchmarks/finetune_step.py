@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from jsonargparse import auto_cli
 
-from vit.train.config import Precision
-from vit.train.hardware import autocast, keep_freed_memory, pick_device, pick_precision
+from vit.runtime.config import Precision
+from vit.runtime.device import autocast, pick_device, pick_precision
+from vit.runtime.memory import keep_freed_memory
 from vit.train.speed import TimedStep
-from vit.vision.finetune import build_task
-from vit.vision.task_config import FinetuneConfig
+from vit.vision.downstream.finetune import build_task
+from vit.vision.downstream.settings import FinetuneConfig
 from vitmae.settings import resolve
 
 from .photos import write_jpegs

@@ -7,7 +7,7 @@ import torch
 from jsonargparse import auto_cli
 
 import vitmae
-from vit.train.hardware import pick_device
+from vit.runtime.device import pick_device
 
 from .race import OURS, Work, publish, race
 

@@ -20,8 +20,8 @@ from jsonargparse import auto_cli
 
 import vitmae
 from vit.parallel import cores
-from vit.train.run_folder import RunFolder, read_rows
-from vit.vision.data.sources import find_images
+from vit.store.run_folder import RunFolder, read_rows
+from vit.vision.sources.find import find_images
 
 from . import decode, embed, finetune_step, loader, pretrain_step, translator_step
 from .photos import write_jpegs
@@ -32,7 +32,15 @@ FAST = ["--config=mae-base-fast", "--augment.growth=[]"]  # at full size, which 
 
 
 def gpu_tests() -> str:
-    command = [sys.executable, "-m", "pytest", "-q", "-W", "ignore", "tests/train/test_gpu.py"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-W",
+        "ignore",
+        "tests/integration/test_gpu.py",
+    ]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stdout[-4000:])

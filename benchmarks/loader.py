@@ -9,16 +9,18 @@ import torch
 from jsonargparse import auto_cli
 
 import vitmae
-from mae.config import MAEConfig, PretrainAugment
+from mae.config import MAEConfig
 from mae.data import MaskedImages
-from vit.train.hardware import keep_freed_memory
-from vit.train.plan import BatchPlan, Draw
-from vit.vision.classes import read_labels
+from mae.settings import PretrainAugment
+from vit.data.dataset import Indices
+from vit.data.samplers import BatchSampler
+from vit.runtime.memory import keep_freed_memory
 from vit.vision.config import IMAGENET_MEAN, IMAGENET_STD, CropConfig, ViTConfig
-from vit.vision.data.sources import find_images
-from vit.vision.dataset import Images
-from vit.vision.finetune import AugmentedImages
-from vit.vision.task_config import AugmentConfig
+from vit.vision.data.dataset import Images
+from vit.vision.downstream.finetune import AugmentedImages
+from vit.vision.downstream.settings import AugmentConfig
+from vit.vision.sources.classes import read_labels
+from vit.vision.sources.find import find_images
 
 from .race import OURS, Work, publish, race
 
@@ -37,12 +39,12 @@ def our_epoch(data: str, job: Job, masks: int = 1) -> Work:
         augment = AugmentConfig(rand_augment=POLICY, erase=0.25, mixup=0.8, cutmix=1)
         dataset = AugmentedImages(files, read_labels(files), model, augment, seed=0)
 
-    plan = BatchPlan(len(files), len(files), seed=0, repeats=masks)
+    sampler = BatchSampler(len(files), len(files), seed=0, repeats=masks)
 
     def epoch() -> None:
-        draw = plan.draw(next(steps))
-        for start in range(0, len(draw), BATCH_SIZE):
-            dataset.load(draw[start : start + BATCH_SIZE])
+        indices = sampler.indices(next(steps))
+        for start in range(0, len(indices), BATCH_SIZE):
+            dataset.load(indices[start : start + BATCH_SIZE])
 
     return epoch
 
@@ -89,8 +91,8 @@ def fidelity(data: str, pack: str) -> float:
     sets = [
         Images(find_images(name), ViTConfig.sized("base"), CropConfig()) for name in (data, pack)
     ]
-    draw = Draw.of(sets[0].files.spread(256))
-    original, packed = (images.load(draw).tensors["images"] / 255 for images in sets)
+    indices = Indices.of(sets[0].files.spread(256))
+    original, packed = (images.load(indices).tensors["images"] / 255 for images in sets)
     return round(-10 * (original - packed).square().mean(dim=(1, 2, 3)).median().log10().item(), 1)
 
 
@@ -100,7 +102,7 @@ def run(
     short_side: int | None = None,
     masks: int = 1,
     rounds: int = 11,
-    passes: int = 2,
+    accumulation: int = 2,
 ) -> dict[str, Any]:
     """Samples a second on one core, from JPEG files to batches of augmented 224 px crops.
 
@@ -110,7 +112,7 @@ def run(
         short_side: We read a pack with this short side. The peers read the files as they are.
         masks: Our samples from each decoded image, in pretraining.
         rounds: Turns that each contender takes.
-        passes: Passes over the files in a turn.
+        accumulation: Passes over the files in a turn.
     """
     peer = partial(peer_epoch, data, job)
     peers = {"torchvision": peer}
@@ -121,7 +123,7 @@ def run(
         if short_side:
             vitmae.pack(data, pack, short_side)
         builders = {OURS: partial(our_epoch, pack if short_side else data, job, masks), **peers}
-        results = race(builders, images, torch.device("cpu"), rounds, passes)
+        results = race(builders, images, torch.device("cpu"), rounds, accumulation)
         if short_side:
             results["median_psnr_db"] = fidelity(data, pack)
     return {"job": job, "images": images} | results | {"device": "one CPU core"}

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from vit.text.config import TranslatorConfig
-from vit.text.corpus import Corpus
-from vit.text.pairs import Dropped, ParallelText
-from vit.text.tokenizer import END, PAD, START
+from vit.text.translation.config import TranslatorConfig
+from vit.text.translation.data.corpus import Corpus
+from vit.text.translation.data.pairs import Dropped, ParallelText
+from vit.text.translation.tokenizer import END, PAD, START
 
 CHARACTERS_A_TOKEN = 4.6  # about what 37,000 joint tokens give on English and German news
 

@@ -9,10 +9,13 @@ import torch
 from jsonargparse import auto_cli
 
 from mae.bench import timed_step
-from mae.config import MAEConfig, PretrainConfig
-from vit.train.config import Precision, TrainConfig
-from vit.train.hardware import autocast, keep_freed_memory, pick_device, pick_precision
-from vit.train.speed import matrix_ceiling, seconds_for
+from mae.config import MAEConfig
+from mae.settings import PretrainConfig
+from vit.runtime.config import Precision
+from vit.runtime.device import autocast, pick_device, pick_precision
+from vit.runtime.memory import keep_freed_memory
+from vit.train.config import TrainConfig
+from vit.train.speed import measured_peak_flops, seconds_for
 from vitmae.settings import resolve
 
 from .race import OURS, Work, publish, race
@@ -107,9 +110,9 @@ def run(
     for kind in peers or ["eager"] + compiled_peers * compile:
         how = "tuned" in kind, "compiled" in kind
         builders[f"transformers, {kind}"] = partial(transformers_step, models[OURS], train, *how)
-    ceiling = matrix_ceiling(device, precision)
+    ceiling = measured_peak_flops(device, precision)
     results = race(builders, size, device, rounds, repeats=10 if on_gpu else 1)
-    ceiling = max(ceiling, matrix_ceiling(device, precision))
+    ceiling = max(ceiling, measured_peak_flops(device, precision))
     for name, figures in results["contenders"].items():
         flops = models.get(name, models[OURS]).training_flops
         figures["share_of_ceiling"] = round(figures["per_s"] * flops / ceiling, 3)

@@ -16,12 +16,12 @@ from jsonargparse import auto_cli
 from vit import Classifier, ClassifierConfig, ViTConfig
 from vit.train.loop import train
 from vit.train.speed import peak_memory
-from vit.vision.classes import read_labels
-from vit.vision.classification import LabelledImages
-from vit.vision.data.index import ImageFiles
-from vit.vision.features import ROWS_AT_ONCE, Features
-from vit.vision.probe import QuickProbe
-from vit.vision.task_config import ProbeConfig
+from vit.vision.downstream.classification import LabelledImages
+from vit.vision.downstream.features import ROWS_AT_ONCE, Features
+from vit.vision.downstream.probe import QuickProbe
+from vit.vision.downstream.settings import ProbeConfig
+from vit.vision.sources.classes import read_labels
+from vit.vision.sources.index import ImageFiles
 from vitmae.settings import resolve
 
 from .race import publish

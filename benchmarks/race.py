@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from vit.train.hardware import device_name
+from vit.runtime.device import device_name
 from vit.train.speed import peak_memory, seconds_for
 
 Work = Callable[[], object]

@@ -9,8 +9,8 @@ from typing import Any
 from jsonargparse import auto_cli
 
 from mae.bench import timed_step
-from mae.config import PretrainConfig
-from vit.train.checkpoint import Checkpoint, Saver, newest_intact
+from mae.settings import PretrainConfig
+from vit.store.checkpoint import Checkpoint, Saver, newest_intact
 from vit.train.config import TrainConfig
 from vit.train.speed import seconds_for
 from vitmae.settings import resolve

@@ -28,9 +28,9 @@ MOMENTS = ("any time", "any time", "in a save")
 PRELOADED = [
     "torch._dynamo",
     "mae.task",
-    "vit.vision.finetune",
-    "vit.vision.probe",
-    "vit.text.task",
+    "vit.vision.downstream.finetune",
+    "vit.vision.downstream.probe",
+    "vit.text.translation.task",
     "vit.text.lm.task",
 ]
 

@@ -8,16 +8,18 @@ import torch
 import torch.nn.functional as F
 from jsonargparse import auto_cli
 
-from vit.text.config import TranslatorConfig
-from vit.text.corpus import Corpus
-from vit.text.model import EncoderDecoder
-from vit.text.task import Translation
-from vit.text.tokenizer import PAD
-from vit.text.translator import Translator
-from vit.train.config import OptimConfig, Precision, TrainConfig
-from vit.train.distributed import World
-from vit.train.hardware import autocast, keep_freed_memory, pick_device, pick_precision
-from vit.train.plan import TokenPlan
+from vit.data.samplers import TokenBatchSampler
+from vit.runtime.config import Precision
+from vit.runtime.device import autocast, pick_device, pick_precision
+from vit.runtime.distributed import World
+from vit.runtime.memory import keep_freed_memory
+from vit.text.translation.config import TranslatorConfig
+from vit.text.translation.data.corpus import Corpus
+from vit.text.translation.model import EncoderDecoder
+from vit.text.translation.task import Translation
+from vit.text.translation.tokenizer import PAD
+from vit.text.translation.translator import Translator
+from vit.train.config import OptimConfig, TrainConfig
 from vit.train.setup import set_up
 
 from .marian import marian, random_corpus
@@ -28,17 +30,19 @@ SMOOTHING = 0.1
 
 def batches(corpus: Corpus, train: TrainConfig, count: int) -> list[dict[str, torch.Tensor]]:
     """Evenly spread from an epoch's shortest sentences to its longest."""
-    plan = TokenPlan(corpus.lengths, train.batch_size, 0)
-    draws = sorted(map(plan.draw, range(int(plan.steps_per_epoch))), key=len)
-    chosen = [draws[len(draws) * (2 * n + 1) // (2 * count)] for n in range(count)]
+    sampler = TokenBatchSampler(corpus.lengths, train.batch_size, 0)
+    steps = sorted(map(sampler.indices, range(int(sampler.steps_per_epoch))), key=len)
+    chosen = [steps[len(steps) * (2 * n + 1) // (2 * count)] for n in range(count)]
     device = pick_device()
-    return [{k: v.to(device) for k, v in corpus.load(draw).tensors.items()} for draw in chosen]
+    return [
+        {k: v.to(device) for k, v in corpus.load(indices).tensors.items()} for indices in chosen
+    ]
 
 
 def our_steps(config: TranslatorConfig, corpus: Corpus, train: TrainConfig, count: int) -> Work:
     task = Translation(Translator(EncoderDecoder(config), None), corpus, smoothing=SMOOTHING)
-    plan, world = task.plan(train.batch_size, 0), World(pick_device())
-    stepper, _ = set_up(task, plan, train, OptimConfig(), 1, world)
+    sampler, world = task.sampler(train.batch_size, 0), World(pick_device())
+    stepper, _ = set_up(task, sampler, train, OptimConfig(), 1, world)
     work = batches(corpus, train, count)
     return lambda: [stepper.step([batch], 1, 1e-4) for batch in work]
 

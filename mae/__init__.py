@@ -7,7 +7,7 @@ __getattr__ = lazy_exports(
     {
         "MAE": ".model",
         "MAEConfig": ".config",
-        "PretrainConfig": ".config",
+        "PretrainConfig": ".settings",
         "load": ".convert",
         "pretrain": ".task",
         "random_order": ".masking",

@@ -7,11 +7,10 @@ from typing import Any
 
 import torch
 
+from vit.data.dataset import Batch, Indices
 from vit.train.config import OptimConfig, TrainConfig
-from vit.train.plan import Draw
-from vit.train.speed import TimedStep, matrix_ceiling, peak_memory, seconds_for
-from vit.train.task import Batch
-from vit.vision.data.index import ImageFiles
+from vit.train.speed import TimedStep, measured_peak_flops, peak_memory, seconds_for
+from vit.vision.sources.index import ImageFiles
 
 from .config import MAEConfig
 from .data import MaskedImages
@@ -19,14 +18,14 @@ from .model import MAE
 from .task import Pretraining
 
 ROUNDS = 5
-SECONDS_A_ROUND = 1
+SECONDS_PER_ROUND = 1
 
 
 class Noise(MaskedImages):
-    def load(self, draw: Draw) -> Batch:
-        shape = (len(draw), *self.model.image_size, self.model.channels)
+    def load(self, indices: Indices) -> Batch:
+        shape = (len(indices), *self.model.image_size, self.model.channels)
         images = torch.randint(256, shape, dtype=torch.uint8).permute(0, 3, 1, 2)
-        return Batch(self.complete({"images": images}, draw), {})
+        return Batch(self.complete({"images": images}, indices), {})
 
 
 def timed_step(model: MAEConfig, train: TrainConfig, optim: OptimConfig | None = None) -> TimedStep:
@@ -38,10 +37,10 @@ def bench(model: MAEConfig, train: TrainConfig) -> dict[str, Any]:
     device, layout = step.device, step.layout
     first = seconds_for(step, device)
     seconds_for(step, device, 2)  # on a GPU, these record the graph
-    repeats = max(round(SECONDS_A_ROUND / seconds_for(step, device)), 1)
+    repeats = max(round(SECONDS_PER_ROUND / seconds_for(step, device)), 1)
     seconds = statistics.median(seconds_for(step, device, repeats) for _ in range(ROUNDS))
     memory = peak_memory(device)
-    ceiling = matrix_ceiling(device, layout.precision)
+    ceiling = measured_peak_flops(device, layout.precision)
     speed = layout.micro_batch / seconds
     return {
         key: asdict(layout)[key] for key in ("device", "precision", "compiled", "micro_batch")

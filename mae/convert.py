@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from einops import reduce, repeat
 
-from vit.console import say
+from vit.console import log
 from vit.errors import require
-from vit.train.store import Stored
-from vit.vision.convert import official
+from vit.store.models import Stored
+from vit.vision.convert import state_dict
 from vit.vision.convert.adapt import adapt_encoder, adapt_positions
 from vit.vision.convert.loading import read_vit
 
@@ -37,7 +37,7 @@ def from_stored(stored: Stored) -> MAE:
     model = stored.build(lambda: MAE(MAEConfig.from_dict(settings)))
     if settings["target"] is None:
         model.config.target = _infer_target(model)
-        say(f"{stored.name} does not state its target. It predicts {model.config.target} pixels.")
+        log(f"{stored.name} does not state its target. It predicts {model.config.target} pixels.")
     return model
 
 
@@ -65,21 +65,21 @@ def write_official(model: MAE, path: Path) -> None:
     """Encoder and decoder, as the official code's pretraining saves them."""
     config = model.config
     if config.encoder_mask_tokens or config.target in CELLS:
-        official.write(model.encoder, path)
-        say("The official code has no decoder of this kind, so the file holds the encoder alone.")
+        state_dict.write(model.encoder, path)
+        log("The official code has no decoder of this kind, so the file holds the encoder alone.")
         return
     decoder = {
         name if name == "mask_token" else f"decoder_{name}": tensor
         for name, tensor in model.decoder.state_dict().items()
     }
-    official.save(official.their_names(model.encoder) | decoder, asdict(config), path)
+    state_dict.save(state_dict.their_names(model.encoder) | decoder, asdict(config), path)
 
 
 def _decoder_settings(stored: Stored) -> dict[str, Any]:
     """For another library's file, what it says or shows of the decoder and the task."""
     source, first = stored.config["source"], "decoder.blocks.0.mlp.fc1.weight"
     require(first in stored.tensors, f"{stored.name} lacks tensors: {first}.")
-    decoder = official.stack_shape(stored.tensors, "decoder.blocks.") | {
+    decoder = state_dict.stack_shape(stored.tensors, "decoder.blocks.") | {
         "heads": source.get("decoder_num_attention_heads", paper_decoder().heads),
         **{name: stored.config["encoder"][name] for name in ("norm_eps", "activation")},
     }
@@ -98,5 +98,5 @@ def _infer_target(model: MAE) -> Target:
     images = shades.expand(-1, encoder.channels, *encoder.image_size)
     order, visible = random_order(encoder.patches, 2), model.config.visible
     predicted = model.predict(images, order)[torch.arange(2)[:, None], order[:, visible:]]
-    shown, drawn = (x.mean(dim=(1, 2)).diff() for x in (model.encoder.patches(images), predicted))
+    shown, drawn = (x.mean(dim=(1, 2)).diff() for x in (model.encoder.patchify(images), predicted))
     return "raw" if drawn > shown / 4 else "normalised"

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from vit.train.plan import Draw
-from vit.train.task import Batch, Tensors
-from vit.vision.data.index import ImageFiles
-from vit.vision.dataset import Images
+from vit.data.dataset import Batch, Indices, Tensors
+from vit.vision.data.dataset import Images
+from vit.vision.sources.index import ImageFiles
 
-from .config import MAEConfig, PretrainAugment
+from .config import MAEConfig
 from .masking import mask_order
+from .settings import PretrainAugment
 
 
 class MaskedImages(Images):
@@ -31,21 +31,21 @@ class MaskedImages(Images):
             else []
         )
 
-    def load(self, draw: Draw) -> Batch:
+    def load(self, indices: Indices) -> Batch:
         for end, smaller in self.stages:
-            if draw.progress < end:
-                return smaller.load(draw)
+            if indices.progress < end:
+                return smaller.load(indices)
         if self.masks == 1:
-            return super().load(draw)
+            return super().load(indices)
         # A crop lasts that many epochs, which the plan puts side by side.
-        pairs = np.stack([draw.samples, draw.epochs // self.masks])
+        pairs = np.stack([indices.samples, indices.epochs // self.masks])
         crops, rows = np.unique(pairs, axis=1, return_inverse=True)
-        tensors, unreadable = super().load(Draw(*crops))
+        tensors, unreadable = super().load(Indices(*crops))
         chosen = torch.from_numpy(rows.ravel())
         images = tensors["images"].permute(0, 2, 3, 1).index_select(0, chosen).permute(0, 3, 1, 2)
         repeated = {"images": images, "index": tensors["index"][chosen]}
-        return Batch(self.complete(repeated, draw), unreadable)
+        return Batch(self.complete(repeated, indices), unreadable)
 
-    def complete(self, tensors: Tensors, draw: Draw) -> Tensors:
-        order = mask_order(self.mae.masking, self.model.grid, self.mae.visible, draw, self.seed)
+    def complete(self, tensors: Tensors, indices: Indices) -> Tensors:
+        order = mask_order(self.mae.masking, self.model.grid, self.mae.visible, indices, self.seed)
         return tensors | {"order": order}

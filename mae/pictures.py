@@ -7,7 +7,7 @@ from einops import rearrange
 from PIL.Image import Image
 from torch import Tensor
 
-from vit.train.plan import Draw
+from vit.data.dataset import Indices
 from vit.vision.drawing import labelled_grid, to_picture
 
 from .config import CELLS, visible_count
@@ -22,15 +22,15 @@ MASK_GREY = 128
 @torch.no_grad()
 def reconstruct(model: MAE, images: Tensor, order: Tensor, visible: int) -> dict[str, Tensor]:
     """The `masked`, `prediction` and `pasted` versions of `images`; all uint8 [B, C, H, W]."""
-    config, cutter = model.config.encoder, model.encoder.patches
-    images, order = images.to(cutter.mean.device), order.to(cutter.mean.device)
+    config, patchify = model.config.encoder, model.encoder.patchify
+    images, order = images.to(patchify.mean.device), order.to(patchify.mean.device)
     predicted, shown = model.predict(images, order, visible).float(), order[:, :visible]
     if model.config.target == "normalised":
-        each = zip(predicted.cpu(), cutter(images, shown).cpu(), shown.cpu(), strict=True)
+        each = zip(predicted.cpu(), patchify(images, shown).cpu(), shown.cpu(), strict=True)
         predicted = torch.stack([restore_statistics(*one, config) for one in each]).to(predicted)
     elif cells := CELLS.get(model.config.target):
-        predicted = expected_colours(predicted, cells, cutter)
-    prediction = cutter.to_images(predicted)
+        predicted = expected_colours(predicted, cells, patchify)
+    prediction = patchify.to_images(predicted)
 
     seen = (order.argsort() < visible).view(-1, 1, *config.grid)
     seen = seen.repeat_interleave(config.patch_size, 2).repeat_interleave(config.patch_size, 3)
@@ -54,14 +54,14 @@ def reconstruction_grid(
     config = model.config.encoder
     tiles = images.shape[2] // config.image_size[0]
     pieces = rearrange(images, "b c (y h) (x w) -> b (y x) c h w", y=tiles, x=tiles)
-    draw = Draw.of(range(len(images) * tiles**2))
+    indices = Indices.of(range(len(images) * tiles**2))
     titles, rows = ["original"], [[to_picture(image)] for image in images]
     for ratio in mask_ratios or [model.config.mask_ratio]:
         titles += [f"masked {ratio:.0%}", "prediction", "prediction + visible"]
         if model.config.target == "normalised":
             titles[-2] += "\n(brightness estimated)"
         visible = visible_count(config.patches, ratio)
-        orders = mask_order(model.config.masking, config.grid, visible, draw, seed)
+        orders = mask_order(model.config.masking, config.grid, visible, indices, seed)
         for row, batch, order in zip(rows, pieces, orders.chunk(len(images)), strict=True):
             for panel in reconstruct(model, batch, order, visible).values():
                 row.append(to_picture(rearrange(panel, "(y x) c h w -> c (y h) (x w)", y=tiles)))

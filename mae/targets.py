@@ -9,17 +9,17 @@ import torch.nn.functional as F
 from einops import reduce, repeat
 from torch import Tensor
 
-from vit.vision.model import Patches
+from vit.vision.model import Patchify
 
 from .config import CELLS, LEVELS, Target
 
 VARIANCE_EPS = 1e-6
 
 
-def patch_errors(predicted: Tensor, patches: Tensor, target: Target, cutter: Patches) -> Tensor:
+def patch_errors(predicted: Tensor, patches: Tensor, target: Target, patchify: Patchify) -> Tensor:
     """[B, N]: the mean squared error, or for colours the mean cross-entropy."""
     if target in CELLS:
-        classes = _colour_classes(patches, CELLS[target], cutter)
+        classes = _colour_classes(patches, CELLS[target], patchify)
         logits = predicted.reshape(classes.numel(), -1)
         losses = F.cross_entropy(logits, classes.flatten(), reduction="none")
         return losses.view_as(classes).mean(dim=2)
@@ -36,24 +36,24 @@ def patch_statistics(patches: Tensor) -> tuple[Tensor, Tensor]:  # [B, N, P] -> 
     return mean, (variance + VARIANCE_EPS).sqrt()
 
 
-def expected_colours(logits: Tensor, cells: int, cutter: Patches) -> Tensor:  # [B, N, P]
-    """Patches in which each cell has its colours' mean, weighted by their chances."""
-    channels, side = cutter.config.channels, cutter.config.patch_size // cells
+def expected_colours(logits: Tensor, cells: int, patchify: Patchify) -> Tensor:  # [B, N, P]
+    """Patchify in which each cell has its colours' mean, weighted by their chances."""
+    channels, side = patchify.config.channels, patchify.config.patch_size // cells
     classes = torch.arange(LEVELS**channels, device=logits.device)[:, None]
-    palette = (classes // _place_values(cutter) % LEVELS + 0.5) / LEVELS  # [classes, C]
+    palette = (classes // _place_values(patchify) % LEVELS + 0.5) / LEVELS  # [classes, C]
     colours = logits.unflatten(2, (cells**2, -1)).softmax(dim=3) @ palette
     pixels = repeat(colours, "b n (y x) c -> b n (y p x q c)", y=cells, p=side, q=side)
-    return (pixels - cutter.mean) / cutter.std
+    return (pixels - patchify.mean) / patchify.std
 
 
-def _colour_classes(patches: Tensor, cells: int, cutter: Patches) -> Tensor:  # [B, N, cells²]
-    side = cutter.config.patch_size // cells
-    pixels = ((patches * cutter.std + cutter.mean) * 255).round()
+def _colour_classes(patches: Tensor, cells: int, patchify: Patchify) -> Tensor:  # [B, N, cells²]
+    side = patchify.config.patch_size // cells
+    pixels = ((patches * patchify.std + patchify.mean) * 255).round()
     pattern = "b n (y p x q c) -> b n (y x) c"
     colours = reduce(pixels, pattern, "mean", y=cells, x=cells, p=side, q=side)
     levels = (colours * (LEVELS / 256)).long().clamp(0, LEVELS - 1)
-    return (levels * _place_values(cutter)).sum(dim=3)
+    return (levels * _place_values(patchify)).sum(dim=3)
 
 
-def _place_values(cutter: Patches) -> Tensor:  # [C]
-    return LEVELS ** torch.arange(cutter.config.channels, device=cutter.mean.device)
+def _place_values(patchify: Patchify) -> Tensor:  # [C]
+    return LEVELS ** torch.arange(patchify.config.channels, device=patchify.mean.device)

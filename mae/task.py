@@ -8,23 +8,24 @@ from PIL.Image import Image
 from torch import Tensor, nn
 
 from vit.core.block import Block
-from vit.train.evaluate import Evaluator
+from vit.data.dataset import Indices, Tensors
+from vit.data.evaluator import Evaluator
+from vit.data.samplers import BatchSampler, Sampler
 from vit.train.loop import Result, train
-from vit.train.plan import BatchPlan, Draw, Plan
-from vit.train.task import Task, Tensors
+from vit.train.task import Task
 from vit.vision.convert.loading import read_vit
-from vit.vision.data.sources import find_splits
-from vit.vision.dataset import Images
+from vit.vision.data.dataset import Images
+from vit.vision.data.statistics import fit_to_images
+from vit.vision.downstream.monitor import Monitor
 from vit.vision.model import ViT
-from vit.vision.monitor import Monitor
-from vit.vision.statistics import fit_to_images
+from vit.vision.sources.find import find_splits
 
-from .config import PretrainConfig
 from .convert import KIND, adapted, from_stored
 from .data import MaskedImages
 from .decoders import Decoder
 from .model import MAE
 from .pictures import reconstruction_grid
+from .settings import PretrainConfig
 
 PREVIEW_IMAGES = 6
 
@@ -46,10 +47,10 @@ class Pretraining(Task):
     def blocks(self) -> list[nn.Module]:
         return [module for module in self.modules() if isinstance(module, Block)]
 
-    def plan(self, batch_size: int, seed: int) -> Plan:
-        plan = BatchPlan(len(self.data), batch_size, seed, self.data.masks)
-        plan.shapes = "few" if self.data.stages else "one"
-        return plan
+    def sampler(self, batch_size: int, seed: int) -> Sampler:
+        sampler = BatchSampler(len(self.data), batch_size, seed, self.data.masks)
+        sampler.shapes = "few" if self.data.stages else "one"
+        return sampler
 
     def fusable(self) -> list[Callable[..., Tensor]]:
         stacks = [module for module in self.modules() if isinstance(module, ViT | Decoder)]
@@ -62,7 +63,7 @@ class Pretraining(Task):
     def preview(self) -> dict[str, Image]:
         files = (self.val or self.data).files
         spread = files.spread(PREVIEW_IMAGES)
-        batch = Images(files, self.model.config.encoder).load(Draw.of(spread)).tensors
+        batch = Images(files, self.model.config.encoder).load(Indices.of(spread)).tensors
         return {"reconstruction": reconstruction_grid(self.model, batch["images"])} if batch else {}
 
 

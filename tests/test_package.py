@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import importlib.util
 import os
 import shutil
@@ -6,34 +7,53 @@ import subprocess
 import sys
 import sysconfig
 
-import pytest
-
 from tests.helpers import ROOT, flags, losses, tiny
 
-SHARED = {"vit.console", "vit.errors", "vit.files", "vit.lazy", "vit.lines", "vit.parallel"}
-MAY_IMPORT = {
-    "vit.core": set(),
-    "vit.train": set(),
-    "vit.text": {"vit.core", "vit.train"},
-    "vit.vision": {"vit.core", "vit.train"},
-    "mae": {"vit.core", "vit.train", "vit.vision"},
+LAYERS = [
+    ["vit.core", "vit.runtime"],
+    ["vit.data"],
+    ["vit.store"],
+    ["vit.train"],
+    ["vit.vision", "vit.text"],
+    ["mae"],
+    ["vitmae"],
+]
+SOURCES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).replace("tools", "vitmae", 1): path
+    for folder in ("vit", "mae", "tools")
+    for path in (ROOT / folder).rglob("*.py")
 }
 
 
-@pytest.mark.parametrize("package", MAY_IMPORT)
-def test_imports_point_one_way(package):
-    imported = set()
-    for path in (ROOT / package.replace(".", "/")).rglob("*.py"):
-        home = ".".join(path.parent.relative_to(ROOT).parts)
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom):
-                name = "." * node.level + (node.module or "")
-                imported.add(importlib.util.resolve_name(name, home))
-            elif isinstance(node, ast.Import):
-                imported |= {alias.name for alias in node.names}
-    ours = {name for name in imported if name.split(".")[0] in ("vit", "mae", "vitmae")}
-    allowed = tuple({package} | MAY_IMPORT[package] | SHARED)
-    assert ours and not {name for name in ours if not name.startswith(allowed)}
+def imports_of(module):
+    """Every import counts, also in a function or behind TYPE_CHECKING."""
+    found = set()
+    for node in ast.walk(ast.parse(SOURCES[module].read_text())):
+        if isinstance(node, ast.ImportFrom):
+            relative = "." * node.level + (node.module or "")
+            name = importlib.util.resolve_name(relative, module.rpartition(".")[0])
+            found |= {name, *(f"{name}.{alias.name}" for alias in node.names)}
+        elif isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names}
+    return found & SOURCES.keys()
+
+
+def layer_of(module):
+    for height, packages in enumerate(LAYERS):
+        for package in packages:
+            if module.startswith(f"{package}."):
+                return height, package
+    return -1, "vit"
+
+
+def test_imports_run_downwards_and_never_in_a_circle():
+    graph = {module: imports_of(module) for module in SOURCES}
+    graphlib.TopologicalSorter(graph).prepare()
+    assert "vit.train.task" in graph["mae.task"]
+    for module, imported in graph.items():
+        height, package = layer_of(module)
+        for other in imported:
+            assert layer_of(other)[0] < height or layer_of(other)[1] == package, (module, other)
 
 
 def test_a_wheel_built_from_a_git_url_pretrains_outside_the_checkout(tmp_path, photos, pretrained):

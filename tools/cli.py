@@ -10,35 +10,35 @@ from importlib.metadata import version
 from itertools import chain
 from typing import Any
 
-from mae.config import PretrainConfig
-from vit.console import say
+from mae.settings import PretrainConfig
+from vit.console import log
 from vit.errors import Stopped, UserError, require
-from vit.text.config import TranslationConfig
-from vit.text.lm.config import LanguageModellingConfig
+from vit.text.lm.settings import LanguageModellingConfig
+from vit.text.translation.settings import TranslationConfig
 from vit.train.config import RunConfig
-from vit.vision.task_config import FinetuneConfig, ProbeConfig
+from vit.vision.downstream.settings import FinetuneConfig, ProbeConfig
 
-from .datasets import check, pack
-from .demo_run import demo
-from .evaluating import evaluate
+from .commands.bench import bench
+from .commands.datasets import check, pack
+from .commands.demo import demo
+from .commands.evaluation import evaluate
+from .commands.generation import fill_mask, generate
+from .commands.inference import classify, embed
+from .commands.models import export
+from .commands.pictures import align, reconstruct, report, visualize
+from .commands.training import finetune, pretrain, probe, train_lm, train_translator
+from .commands.translation import translate_file
 from .flags import call_parser, parse_flags, suggest, training_flags, with_json_flag
-from .inference import classify, embed
-from .measuring import bench
-from .models import export
 from .output import (
-    show_figures,
     show_findings,
-    show_guesses,
     show_labels,
+    show_metrics,
+    show_predictions,
     show_stream,
     show_translations,
     table,
 )
 from .settings import list_recipes, recipe_path
-from .showing import align, reconstruct, report, visualize
-from .training import finetune, pretrain, probe, train_lm, train_translator
-from .translating import translate_file
-from .writing import fill_mask, generate
 
 Command = Callable[[str, Sequence[str]], None]
 
@@ -59,7 +59,7 @@ def _trains(call: Callable[..., Any], kind: type[RunConfig]) -> Command:
         arguments = training_flags(prog, call, kind, flags)
         as_json = arguments.pop("json", False)
         result = call(**arguments)
-        show_figures(
+        show_metrics(
             result.metrics | {"model": str(result.model), "report": str(result.report)}, as_json
         )
 
@@ -114,11 +114,11 @@ COMMANDS: dict[str, Command] = {
     "finetune": _trains(finetune, FinetuneConfig),
     "train-translator": _trains(train_translator, TranslationConfig),
     "train-lm": _trains(train_lm, LanguageModellingConfig),
-    "evaluate": _reports(evaluate, show_figures),
+    "evaluate": _reports(evaluate, show_metrics),
     "classify": _reports(classify, show_labels),
     "translate": _reports(translate_file, show_translations),
     "generate": _continues(generate),
-    "fill-mask": _reports(fill_mask, show_guesses, positional="text"),
+    "fill-mask": _reports(fill_mask, show_predictions, positional="text"),
     "embed": _writes(embed),
     "reconstruct": _writes(reconstruct),
     "visualize": _writes(visualize),
@@ -128,7 +128,7 @@ COMMANDS: dict[str, Command] = {
     "check": _reports(check, show_findings),
     "pack": _writes(pack),
     "recipes": _prints(recipes, positional="name"),
-    "bench": _reports(bench, show_figures),
+    "bench": _reports(bench, show_metrics),
 }
 
 
@@ -153,10 +153,10 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)
     except (UserError, OSError) as error:
-        say(f"Error: {error}")
+        log(f"Error: {error}")
         sys.exit(1)
     except Stopped as stop:
-        say(str(stop))
+        log(str(stop))
         sys.exit(128 + stop.signal)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

@@ -19,7 +19,7 @@ def table(rows: dict[str, Any], indent: str = "") -> str:
     return "\n".join(printable(f"{indent}{name:{width}}  {cell}") for name, cell in cells.items())
 
 
-def show_figures(figures: dict[str, Any], as_json: bool) -> None:
+def show_metrics(figures: dict[str, Any], as_json: bool) -> None:
     if os.environ.get("RANK", "0") != "0":
         return  # under torchrun, the first rank speaks for all
     if as_json:
@@ -57,7 +57,7 @@ def show_stream(pieces: Iterable[str]) -> None:
     print()
 
 
-def show_guesses(guesses: Iterable[tuple[str, float]], as_json: bool) -> None:
+def show_predictions(guesses: Iterable[tuple[str, float]], as_json: bool) -> None:
     for token, chance in guesses:
         line = f"{printable(token)}\t{chance:.4f}"
         print(json.dumps({"token": token, "chance": chance}) if as_json else line)

@@ -11,7 +11,7 @@ __getattr__ = lazy_exports(
         "Block": ".core.block",
         "Stack": ".core.block",
         "StackConfig": ".core.config",
-        "Classifier": ".vision.classifier",
+        "Classifier": ".vision.heads",
         "ClassifierConfig": ".vision.config",
         "ViT": ".vision.model",
         "ViTConfig": ".vision.config",

@@ -5,7 +5,7 @@ from rich.console import Console
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def say(message: str) -> None:
+def log(message: str) -> None:
     console.print("\n".join(map(printable, message.split("\n"))))
 
 

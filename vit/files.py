@@ -12,7 +12,7 @@ from .errors import UserError
 
 
 @contextmanager
-def written_aside(target: Path) -> Iterator[Path]:
+def atomic_write(target: Path) -> Iterator[Path]:
     """Yield a path at which to write a file or a flat folder, then rename it to `target`."""
     target = target.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -58,7 +58,7 @@ def cached(kind: str, key: object, make: Callable[[Path], object]) -> Path:
     if not path.exists():
         with locked(path.with_name(f".{path.name}.lock")):
             if not path.exists():
-                with written_aside(path) as draft:
+                with atomic_write(path) as draft:
                     make(draft)
     return path
 

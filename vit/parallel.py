@@ -12,8 +12,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 MAX_THREADS = 16  # more only wait for the GIL
-ITEMS_A_TURN = 32
-BYTES_A_TURN = 2**24
+ITEMS_PER_CHUNK = 32
+BYTES_PER_CHUNK = 2**24
 
 
 def cores() -> int:
@@ -21,30 +21,30 @@ def cores() -> int:
     return len(usable(0)) if usable else os.cpu_count() or 1
 
 
-def in_threads(
+def map_in_threads(
     work: Callable[[T], R], items: Iterable[T], threads: int | None, size: Callable[[T], int]
 ) -> Iterator[R]:
     """The results in order. Few items are held at once, and fewer of a large `size` in bytes."""
     require(threads is None or threads > 0, "workers must be above 0.")
     threads = threads or min(cores(), MAX_THREADS)
-    pool, awaited = ThreadPoolExecutor(threads), deque[Future[list[R]]]()
+    pool, pending = ThreadPoolExecutor(threads), deque[Future[list[R]]]()
     try:
-        for turn in _turns(items, size):
-            awaited.append(pool.submit(list, map(work, turn)))
-            if len(awaited) > threads:
-                yield from awaited.popleft().result()
-        while awaited:
-            yield from awaited.popleft().result()
+        for chunk in _chunks(items, size):
+            pending.append(pool.submit(list, map(work, chunk)))
+            if len(pending) > threads:
+                yield from pending.popleft().result()
+        while pending:
+            yield from pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _turns(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
-    turn, total = [], 0
+def _chunks(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
+    chunk, total = [], 0
     for item in items:
-        turn.append(item)
+        chunk.append(item)
         total += size(item)
-        if len(turn) == ITEMS_A_TURN or total >= BYTES_A_TURN:
-            yield turn
-            turn, total = [], 0
-    yield turn
+        if len(chunk) == ITEMS_PER_CHUNK or total >= BYTES_PER_CHUNK:
+            yield chunk
+            chunk, total = [], 0
+    yield chunk

@@ -7,8 +7,8 @@ from tests.helpers import randomised
 from vit.core.attention import attend
 from vit.core.block import MLP, Block
 from vit.core.config import StackConfig
-from vit.core.positions import rotary_1d, rotary_2d, rotate
-from vit.core.reach import Reach
+from vit.core.masks import MaskSpec
+from vit.core.positions import apply_rope, rope_1d, rope_2d
 from vit.vision.config import ViTConfig
 from vit.vision.model import ViT
 
@@ -37,21 +37,21 @@ def turned(x, angles):
 
 
 def test_rotary_positions_multiply_by_complex_phases():
-    x, places = torch.randn(2, 3, 6, 8), torch.arange(6.0)[:, None]
+    x, positions = torch.randn(2, 3, 6, 8), torch.arange(6.0)[:, None]
     rates = 10_000 ** -(torch.arange(4) / 4)
-    torch.testing.assert_close(rotate(x, rotary_1d(6, 8)), turned(x, places * rates))
+    torch.testing.assert_close(apply_rope(x, rope_1d(6, 8)), turned(x, positions * rates))
     rates = torch.tensor([1, 0.1])
-    angles = torch.cat([places % 3 * rates, places // 3 * rates], dim=1)
-    torch.testing.assert_close(rotate(x, rotary_2d(2, 3, 8)), turned(x, angles))
+    angles = torch.cat([positions % 3 * rates, positions // 3 * rates], dim=1)
+    torch.testing.assert_close(apply_rope(x, rope_2d(2, 3, 8)), turned(x, angles))
 
 
 def test_a_rotary_block_knows_distances_alone():
     block, x = randomised(Block(StackConfig(width=16, depth=1, heads=2))), torch.randn(2, 5, 16)
-    table = rotary_1d(12, 8)
-    here = block(x, rotation=table[:5])
-    torch.testing.assert_close(block(x, rotation=table[7:]), here, rtol=1e-4, atol=1e-5)
-    torch.testing.assert_close(block(x, rotation=table[:5], first=3), here[:, 3:])
-    assert not torch.allclose(block(x, rotation=table[:10:2]), here, atol=1e-3)
+    table = rope_1d(12, 8)
+    here = block(x, rope=table[:5])
+    torch.testing.assert_close(block(x, rope=table[7:]), here, rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(block(x, rope=table[:5], first=3), here[:, 3:])
+    assert not torch.allclose(block(x, rope=table[:10:2]), here, atol=1e-3)
 
 
 @pytest.mark.parametrize("size", [(8, 12), (16, 8)])
@@ -78,18 +78,18 @@ def test_a_window_equals_its_dense_mask(causal, window):
         distance = torch.arange(13)[-queries:, None] - torch.arange(13)
         hidden = (distance.abs() >= (window or 99)) | (distance < 0) & causal
         expected = (q @ k.mT / 2).masked_fill(hidden, -torch.inf).softmax(-1) @ v
-        found = attend(q, k, v, Reach(causal, window))
+        found = attend(q, k, v, MaskSpec(causal, window))
         gradients = [torch.autograd.grad(y.square().sum(), inputs) for y in (found, expected)]
         torch.testing.assert_close((found, gradients[0]), (expected, gradients[1]))
         with torch.no_grad():
-            torch.testing.assert_close(attend(q, k, v, Reach(causal, window)), expected)
+            torch.testing.assert_close(attend(q, k, v, MaskSpec(causal, window)), expected)
 
 
 def test_a_windows_memory_is_linear_in_the_length():
     def allocated(length):
         x = torch.randn(1, 1, length, 8, requires_grad=True)
         with torch.profiler.profile(profile_memory=True) as profile:
-            attend(x, x, x, Reach(True, 16)).sum().backward()
+            attend(x, x, x, MaskSpec(True, 16)).sum().backward()
         return sum(max(event.self_cpu_memory_usage, 0) for event in profile.events())
 
     assert allocated(8000) == pytest.approx(8 * allocated(1000), rel=0.05)

@@ -9,18 +9,19 @@ from torch.utils.flop_counter import FlopCounterMode
 from torchvision.transforms.functional import pil_to_tensor
 
 import vitmae
-from mae.config import MAEOptions, PretrainAugment
 from mae.convert import adapted
 from mae.data import MaskedImages
 from mae.masking import mask_order, random_order
 from mae.model import MAE
 from mae.pictures import reconstruct
+from mae.settings import MAEOptions, PretrainAugment
 from mae.targets import expected_colours, patch_errors
 from tests.helpers import TINY, assert_same_run, photo, randomised, tiny
-from vit.train.plan import BatchPlan, Draw
-from vit.vision import dataset
-from vit.vision.data.sources import find_images
-from vit.vision.views import fixed_view, random_box
+from vit.data.dataset import Indices
+from vit.data.samplers import BatchSampler
+from vit.vision.data import dataset
+from vit.vision.data.transforms import centre_crop, random_box
+from vit.vision.sources.find import find_images
 
 VARIANTS = {
     "block": {"masking": "block"},
@@ -36,9 +37,9 @@ def variant(**options):
 
 
 def hidden(masking, visible, grid=(14, 14), count=200):
-    order = mask_order(masking, grid, visible, Draw.of(range(count)))
+    order = mask_order(masking, grid, visible, Indices.of(range(count)))
     assert (order.sort().values == torch.arange(order.shape[1])).all()
-    assert torch.equal(mask_order(masking, grid, visible, Draw.of([7]))[0], order[7])
+    assert torch.equal(mask_order(masking, grid, visible, Indices.of([7]))[0], order[7])
     return (order.argsort() >= visible).view(-1, *grid).numpy()
 
 
@@ -59,18 +60,18 @@ def test_a_grid_mask_shows_one_patch_of_every_four_and_at_half_is_a_chessboard()
 
 @pytest.mark.parametrize(("target", "cells"), [("mean_colour", 1), ("downsized", 4)])
 def test_colour_targets_are_the_3_bit_colours_of_a_smaller_copy(target, cells):
-    cutter = variant(patch_size=8).encoder.patches
+    patchify = variant(patch_size=8).encoder.patchify
     image = pil_to_tensor(photo().resize((16, 16)))[None]
     levels = torch.nn.functional.avg_pool2d(image.float(), 8 // cells)[0].long() // 32
     classes = levels[0] + 8 * levels[1] + 64 * levels[2]
     classes = classes.view(2, cells, 2, cells).transpose(1, 2).reshape(1, 4, -1)
     logits = torch.randn(1, 4, cells**2, 512)
     expected = -logits.log_softmax(3).gather(3, classes[..., None]).mean(dim=(2, 3))
-    errors = patch_errors(logits.flatten(2), cutter(image), target, cutter)
+    errors = patch_errors(logits.flatten(2), patchify(image), target, patchify)
     torch.testing.assert_close(errors, expected)
 
     certain = 99.0 * torch.nn.functional.one_hot(classes, 512).flatten(2)
-    drawn = cutter.to_images(expected_colours(certain, cells, cutter))[0]
+    drawn = patchify.to_images(expected_colours(certain, cells, patchify))[0]
     enlarged = levels.repeat_interleave(8 // cells, 1).repeat_interleave(8 // cells, 2)
     assert (drawn - (32 * enlarged + 16)).abs().max() <= 1
 
@@ -92,7 +93,7 @@ def test_hidden_patches_are_masked_swapped_or_kept_80_10_10():
     model(image, order)
     tokens = seen[0][0, 51:] - model.encoder.pos_embed[0, 1 + order[0, 50:]]
     known = torch.cat(
-        [model.encoder.patch_embed(model.encoder.patches(image)), model.mask_token], 1
+        [model.encoder.patch_embed(model.encoder.patchify(image)), model.mask_token], 1
     )
     found = torch.cdist(tokens, known[0]).argmin(dim=1)
     assert ((found == 100).sum(), (found == order[0, 50:]).sum()) == (40, 5)
@@ -122,20 +123,20 @@ def test_a_fixed_crop_moves_but_keeps_its_size_and_no_crop_is_the_fixed_view(pho
 
     files, config = find_images(photos), variant().config
     plain = MaskedImages(files, config, replace(crop, crop="none"))
-    for image in plain.load(Draw(np.zeros(9, int), np.arange(9))).tensors["images"]:
-        assert torch.equal(image.permute(1, 2, 0), fixed_view(files.location(0), config.encoder))
+    for image in plain.load(Indices(np.zeros(9, int), np.arange(9))).tensors["images"]:
+        assert torch.equal(image.permute(1, 2, 0), centre_crop(files.location(0), config.encoder))
 
 
 def test_several_masks_share_one_decode_however_the_batch_is_cut(photos, monkeypatch):
     data = MaskedImages(find_images(photos), variant().config, PretrainAugment(masks=3))
-    draw, reads, view = BatchPlan(20, 120, 0, repeats=3).draw(0), [], dataset.random_view
-    monkeypatch.setattr(dataset, "random_view", lambda *given: reads.append(1) or view(*given))
-    whole = data.load(draw).tensors
+    indices, reads, view = BatchSampler(20, 120, 0, repeats=3).indices(0), [], dataset.random_crop
+    monkeypatch.setattr(dataset, "random_crop", lambda *given: reads.append(1) or view(*given))
+    whole = data.load(indices).tensors
     assert len(reads) == len(whole["images"].unique(dim=0)) == 40
     assert len(whole["order"].unique(dim=0)) == 120
-    assert whole["index"].tolist() == draw.samples.tolist()
+    assert whole["index"].tolist() == indices.samples.tolist()
     assert whole["index"].bincount().tolist() == [6] * 20
-    for name, tensor in data.load(draw[4:11]).tensors.items():
+    for name, tensor in data.load(indices[4:11]).tensors.items():
         assert torch.equal(tensor, whole[name][4:11])
 
 

@@ -13,7 +13,7 @@ from mae.restore import restore_statistics
 from mae.targets import patch_statistics
 from tests.helpers import photo, tiny_mae
 from vit import UserError
-from vit.train.plan import Draw
+from vit.data.dataset import Indices
 
 
 def test_visible_counts():
@@ -30,8 +30,11 @@ def test_masks_are_uniform_and_follow_from_seed_epoch_and_sample():
     seen = (order.argsort() < 4).float()
     assert (seen.mean(0) - 0.25).abs().max() < 0.03
     assert (seen[:, 0] * seen[:, 1]).mean() == pytest.approx(4 / 16 * 3 / 15, abs=0.015)
-    assert torch.equal(random_order(16, Draw.of([77, 5])), order[[77, 5]])
-    for other in random_order(16, Draw.of([5], epoch=1)), random_order(16, Draw.of([5]), seed=1):
+    assert torch.equal(random_order(16, Indices.of([77, 5])), order[[77, 5]])
+    for other in (
+        random_order(16, Indices.of([5], epoch=1)),
+        random_order(16, Indices.of([5]), seed=1),
+    ):
         assert not torch.equal(other[0], order[5])
 
 
@@ -49,7 +52,7 @@ def test_pictures_owe_nothing_to_the_hidden_patches(target):
 
 def test_a_perfect_normalised_prediction_is_restored_far_better_than_a_blank_one():
     encoder = tiny_mae(image_size=128, patch_size=8).encoder
-    patches = encoder.patches(pil_to_tensor(photo("chelsea.png").resize((128, 128)))[None])[0]
+    patches = encoder.patchify(pil_to_tensor(photo("chelsea.png").resize((128, 128)))[None])[0]
     mean, std = patch_statistics(patches)
     visible = random_order(256, 1)[0, :64]
 

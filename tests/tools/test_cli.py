@@ -7,11 +7,11 @@ import pytest
 from PIL import Image
 
 import vitmae
-from mae.config import PretrainConfig
+from mae.settings import PretrainConfig
 from tests.helpers import assert_same_run, flags, tiny
-from vit.text.config import TranslationConfig
-from vit.text.lm.config import LanguageModellingConfig
-from vit.vision.task_config import FinetuneConfig, ProbeConfig
+from vit.text.lm.settings import LanguageModellingConfig
+from vit.text.translation.settings import TranslationConfig
+from vit.vision.downstream.settings import FinetuneConfig, ProbeConfig
 from vitmae.cli import COMMANDS, main
 from vitmae.settings import resolve
 
@@ -32,8 +32,6 @@ def cli(monkeypatch, capsys):
 def test_help_and_settings_need_no_torch():
     script = f"""
 import contextlib, sys, vit, mae
-from vit.text.config import TranslationConfig
-from vit.vision.task_config import FinetuneConfig, ProbeConfig
 from vitmae.cli import dispatch
 for name in {list(COMMANDS)}:
     with contextlib.suppress(SystemExit):

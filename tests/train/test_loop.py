@@ -39,7 +39,7 @@ def test_compiled_blocks_follow_the_eager_curve(tmp_path, pretrained, photos):
 
 def test_with_no_compiler_auto_goes_on_and_says_so(tmp_path):
     script = (
-        "import torch; from vit.train.accelerate import should_compile; "
+        "import torch; from vit.train.compile import should_compile; "
         "assert not should_compile('auto', torch.device('cpu'), 1e20)"
     )
     broken = os.environ | {"CXX": "/no/compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}

@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch import nn
 
-from vit.train.average import Average
+from vit.runtime.distributed import World
 from vit.train.config import OptimConfig
-from vit.train.distributed import World
+from vit.train.optim.ema import WeightAverage
 from vit.train.step import INITIAL_LOSS_SCALE, Stepper
 from vit.train.task import Task
 
@@ -105,7 +105,7 @@ def test_muon_equals_torchs_on_the_matrices_and_adamw_on_the_rest():
 )
 def test_the_last_checkpoints_are_averaged(steps, averaged):
     weight = nn.Parameter(torch.zeros(()))
-    average = Average({"weight": weight}, OptimConfig(average_last=3, average_every=7))
+    average = WeightAverage({"weight": weight}, OptimConfig(average_last=3, average_every=7))
     for step in range(1, steps + 1):
         weight.data.fill_(step**2)
         average.update(step, steps)

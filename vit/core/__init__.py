@@ -1,1 +1,1 @@
-"""The Transformer itself: attention, blocks and positions. It knows no modality."""
+"""This package is the Transformer itself: attention, blocks and positions."""

@@ -5,10 +5,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from .cache import KeyValues
+from .cache import KVCache
 from .linear import Linear
-from .positions import rotate
-from .reach import Reach
+from .masks import MaskSpec
+from .positions import apply_rope
 
 # On a CPU, plain matrix products beat the fused kernel, except in fp32 inference. They keep a
 # T × S table for each head, though, so long sequences stay with the kernel.
@@ -18,7 +18,9 @@ MAX_EXPLICIT_KEYS = 320
 MAX_SHORT_KEYS = 64
 SHORT_KERNELS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
-Mask = Tensor | Reach | None  # a tensor broadcasts to [B, H, T, S], and is True where a key is seen
+Mask = (
+    Tensor | MaskSpec | None
+)  # a tensor broadcasts to [B, H, T, S], and is True where a key is seen
 
 
 class Attention(nn.Module):
@@ -35,19 +37,19 @@ class Attention(nn.Module):
         x: Tensor,  # [B, T, D]
         context: Tensor | None = None,  # [B, S, D]
         mask: Mask = None,
-        cache: KeyValues | None = None,  # earlier tokens' keys and values, or the context's
-        rotation: Tensor | None = None,  # of the keys, of which the queries are the last
+        cache: KVCache | None = None,  # earlier tokens' keys and values, or the context's
+        rope: Tensor | None = None,  # of the keys, of which the queries are the last
     ) -> Tensor:  # [B, T, D]
         if cache is not None and cache.length and context is not None:
             q, (k, v) = self._queries(x), cache.contents()
         else:
-            q, k, v = self.project(x, context, rotation)
+            q, k, v = self.project(x, context, rope)
             if cache is not None:
                 k, v = cache.append(k, v)
         return self.proj(attend(q, k, v, mask).transpose(1, 2).flatten(2))
 
     def project(
-        self, x: Tensor, context: Tensor | None = None, rotation: Tensor | None = None
+        self, x: Tensor, context: Tensor | None = None, rope: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Queries [B, H, T, E], keys [B, H, S, E] and values [B, H, S, E]."""
         if context is None:
@@ -56,8 +58,8 @@ class Attention(nn.Module):
             width, q = x.shape[-1], self._queries(x)
             keys_and_values = self.qkv(context, rows=(width, 3 * width))
             k, v = map(self._by_head, keys_and_values.chunk(2, dim=-1))
-        if rotation is not None:
-            q, k = rotate(q, rotation[..., -q.shape[2] :, :]), rotate(k, rotation)
+        if rope is not None:
+            q, k = apply_rope(q, rope[..., -q.shape[2] :, :]), apply_rope(k, rope)
         return q, k, v
 
     def _queries(self, x: Tensor) -> Tensor:
@@ -72,7 +74,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, mask: Mask = None) -> Tensor:  # [B,
     queries, keys = q.shape[2], k.shape[2]
     fp32_inference = q.dtype == torch.float32 and not torch.is_grad_enabled()
     is_explicit = q.device.type == "cpu" and keys <= MAX_EXPLICIT_KEYS and not fp32_inference
-    if isinstance(mask, Reach):
+    if isinstance(mask, MaskSpec):
         if mask.window and mask.window < keys:
             return mask.in_chunks(attend, q, k, v)
         if mask.causal and queries == keys and not is_explicit:

@@ -44,15 +44,15 @@ class MLP(nn.Module):
 class Block(nn.Module):
     """Self-attention, cross-attention if asked for, and an MLP, each on a residual branch."""
 
-    survival: Tensor | None
+    keep_prob: Tensor | None
 
     def __init__(self, config: StackConfig, drop_path: float = 0.0) -> None:
         super().__init__()
         self.pre_norm = config.norm == "pre"
         self.dropout = config.dropout
         # A tensor, so that blocks with different rates share one compiled graph.
-        survival = torch.tensor(1 - drop_path, device="cpu") if config.drop_path else None
-        self.register_buffer("survival", survival, persistent=False)
+        keep_prob = torch.tensor(1 - drop_path, device="cpu") if config.drop_path else None
+        self.register_buffer("keep_prob", keep_prob, persistent=False)
 
         self.norm1 = nn.LayerNorm(config.width, config.norm_eps)
         self.attn = Attention(config.width, config.heads)
@@ -71,15 +71,15 @@ class Block(nn.Module):
         first: int = 0,  # tokens before this one are attended to, but get no output
         pooled: bool = False,  # give only the mean of the outputs; for pre-norm blocks
         cache: BlockCache | None = None,  # x follows the tokens in it, and the mask covers both
-        rotation: Tensor | None = None,  # rotary positions; broadcasts to [B, heads, T, D / heads]
+        rope: Tensor | None = None,  # rotary positions; broadcasts to [B, heads, T, D / heads]
     ) -> Tensor:  # [B, T - first or 1, D]
-        past, of_context = cache or (None, None)
+        past, cross = cache or (None, None)
         h = self._enter(x, self.norm1)
         x, inputs = (x[:, first:], (h[:, first:], h)) if first else (x, (h, None))
-        x = self._join(x, self.attn(*inputs, mask, past, rotation), self.norm1)
+        x = self._join(x, self.attn(*inputs, mask, past, rope), self.norm1)
         if context is not None:
             h = self._enter(x, self.cross_norm)
-            branch = self.cross_attn(h, context, context_mask, of_context)
+            branch = self.cross_attn(h, context, context_mask, cross)
             x = self._join(x, branch, self.cross_norm)
         branch = self.mlp(self._enter(x, self.norm2), pooled)
         return self._join(x.mean(dim=1, keepdim=True) if pooled else x, branch, self.norm2)
@@ -90,9 +90,9 @@ class Block(nn.Module):
     def _join(self, x: Tensor, branch: Tensor, norm: nn.Module) -> Tensor:
         if self.training and self.dropout:
             branch = dropout(branch, self.dropout)
-        if self.training and self.survival is not None:
-            kept = torch.rand(x.shape[0], 1, 1, device=x.device) < self.survival
-            branch = branch * (kept / self.survival).to(branch.dtype)
+        if self.training and self.keep_prob is not None:
+            kept = torch.rand(x.shape[0], 1, 1, device=x.device) < self.keep_prob
+            branch = branch * (kept / self.keep_prob).to(branch.dtype)
         return x + branch if self.pre_norm else norm(x + branch)
 
 
@@ -112,12 +112,12 @@ class Stack(nn.ModuleList):
         first: int = 0,
         pooled: bool = False,
         caches: Sequence[BlockCache] = (),
-        rotation: Tensor | None = None,
+        rope: Tensor | None = None,
     ) -> Tensor:
         """Arguments as for `Block`. `first` and `pooled` save work in the last block alone."""
         for index, (block, cache) in enumerate(zip_longest(self, caches), 1):
             savings = (first, pooled) if index == len(self) else (0, False)
-            x = block(x, mask, context, context_mask, *savings, cache, rotation)
+            x = block(x, mask, context, context_mask, *savings, cache, rope)
         return x
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 
-class KeyValues:
+class KVCache:
     """One attention's keys and values, in room for `capacity` tokens that is allocated once."""
 
     def __init__(self, capacity: int) -> None:
@@ -35,5 +35,5 @@ class KeyValues:
 
 
 class BlockCache(NamedTuple):
-    past: KeyValues
-    of_context: KeyValues | None = None
+    past: KVCache
+    cross: KVCache | None = None

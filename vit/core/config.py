@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ..errors import require, require_positive
+from vit.errors import require, require_positive
 
 Activation = Literal["gelu", "gelu_tanh", "relu", "swiglu"]
 Positions = Literal["sincos", "learned", "rotary"]
@@ -40,7 +40,7 @@ class StackConfig:
         """Of the MLP's first layer. A gated one has a gate for each value."""
         return self.mlp_width * (2 if self.activation == "swiglu" else 1)
 
-    def require_rotatable(self, axes: int) -> None:
+    def require_rope_width(self, axes: int) -> None:
         require(
             self.width // self.heads % (2 * axes) == 0,
             f"Rotary positions need a width a head that is a multiple of {2 * axes}.",

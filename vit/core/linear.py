@@ -4,10 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .packed import Packed, onednn_product, pack_as_int8, pack_exactly
+from .onednn import Packed, onednn_linear, prepack, prepack_int8
 
 # On x86, torch gives fp32 products to MKL, which on AMD's cores has about 70% of oneDNN's speed.
-HAS_BOTH_LIBRARIES = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+HAS_ONEDNN = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 # oneDNN spends milliseconds on each new number of rows, which a search with a small matrix never
 # wins back.
 MIN_PACKED_WEIGHTS = 2**18
@@ -33,9 +33,9 @@ class Product(nn.Module):
         if not is_inference:
             return F.linear(x, weight, bias)
         if self.packed is None:
-            return (onednn_product if x.dtype == torch.float32 else F.linear)(x, weight, bias)
+            return (onednn_linear if x.dtype == torch.float32 else F.linear)(x, weight, bias)
         if weight.numel() >= MIN_PACKED_WEIGHTS and x.dtype in PACKED_TYPES:
-            self.packed[rows] = (pack_as_int8 if self.int8 else pack_exactly)(weight, bias)
+            self.packed[rows] = (prepack_int8 if self.int8 else prepack)(weight, bias)
             return self.packed[rows](x)
         return F.linear(x, weight, bias)
 
@@ -58,7 +58,7 @@ def freeze(model: nn.Module, int8: bool = False) -> None:
 
 def _is_cpu_inference(x: Tensor) -> bool:
     return (
-        HAS_BOTH_LIBRARIES
+        HAS_ONEDNN
         and x.is_cpu
         and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
         # Neither a compiled nor an exported graph should hold oneDNN's operations.

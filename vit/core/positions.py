@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
-IMAGE_ROTARY_BASE = 100  # a grid's sides are short
+IMAGE_ROPE_BASE = 100  # a grid's sides are short
 
 
 def sincos_1d(length: int, width: int) -> Tensor:  # [length, width]
@@ -20,21 +20,21 @@ def sincos_2d(rows: int, columns: int, width: int) -> Tensor:  # [rows * columns
     return torch.cat([x, y], dim=1)
 
 
-def rotary_1d(length: int, head_width: int) -> Tensor:  # [length, head_width]
+def rope_1d(length: int, head_width: int) -> Tensor:  # [length, head_width]
     """Each place's sines, then its cosines."""
     return _waves(length, head_width // 2).flatten(1)
 
 
-def rotary_2d(rows: int, columns: int, head_width: int) -> Tensor:  # [rows * columns, head_width]
+def rope_2d(rows: int, columns: int, head_width: int) -> Tensor:  # [rows * columns, head_width]
     """Half of the angles follow the column, and half the row."""
-    x = _waves(columns, head_width // 4, IMAGE_ROTARY_BASE).repeat(rows, 1, 1)
-    y = _waves(rows, head_width // 4, IMAGE_ROTARY_BASE).repeat_interleave(columns, dim=0)
+    x = _waves(columns, head_width // 4, IMAGE_ROPE_BASE).repeat(rows, 1, 1)
+    y = _waves(rows, head_width // 4, IMAGE_ROPE_BASE).repeat_interleave(columns, dim=0)
     return torch.cat([x, y], dim=2).flatten(1)
 
 
-def rotate(x: Tensor, rotation: Tensor) -> Tensor:  # [B, H, T, E], and rows of a rotary table
+def apply_rope(x: Tensor, rope: Tensor) -> Tensor:  # [B, H, T, E], and rows of a rotary table
     """Turn channels i and i + E / 2 together, by angle i."""
-    (a, b), (sin, cos) = x.chunk(2, dim=-1), rotation.chunk(2, dim=-1)
+    (a, b), (sin, cos) = x.chunk(2, dim=-1), rope.chunk(2, dim=-1)
     return torch.cat([a * cos - b * sin, a * sin + b * cos], dim=-1).to(x.dtype)
 
 

@@ -38,13 +38,13 @@ class _TokenLoss(torch.autograd.Function):
             mean_logit = (states.to(weight.dtype) @ mean_weight).float()
             states, weight = states.to(dtype), weight.to(dtype)
             logits = states @ weight.T
-            chances = logits.softmax(dim=1)
+            probs = logits.softmax(dim=1)
             # log Z = logit - log chance for any token, and the likeliest cannot underflow.
-            log_z = logits.amax(dim=1).float() - chances.amax(dim=1).float().log()
+            log_z = logits.amax(dim=1).float() - probs.amax(dim=1).float().log()
             places = torch.arange(len(labels), device=labels.device), labels
             right = logits[places].float()
-            chances[places] -= 1 - smoothing
-        ctx.save_for_backward(states, weight, chances, mean_weight)
+            probs[places] -= 1 - smoothing
+        ctx.save_for_backward(states, weight, probs, mean_weight)
         ctx.smoothing = smoothing
         return (log_z - (1 - smoothing) * right - smoothing * mean_logit).sum()
 

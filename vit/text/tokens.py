@@ -8,12 +8,14 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from ..core.dropout import dropout
-from ..core.linear import HAS_BOTH_LIBRARIES, TiedEmbedding, freeze
-from ..core.positions import rotary_1d, sincos_1d
-from ..errors import require
-from ..train.hardware import DTYPES, pick_precision
-from .config import SearchPrecision, TextConfig
+from vit.core.dropout import dropout
+from vit.core.linear import HAS_ONEDNN, TiedEmbedding, freeze
+from vit.core.positions import rope_1d, sincos_1d
+from vit.errors import require
+from vit.runtime.config import InferencePrecision
+from vit.runtime.device import DTYPES, pick_precision
+
+from .config import TextConfig
 
 
 class TokenModel(nn.Module):
@@ -30,27 +32,27 @@ class TokenModel(nn.Module):
             self.positions = nn.Parameter(table)
         else:
             head = config.width // config.heads
-            table = rotary_1d(length, head) if self.is_rotary else sincos_1d(length, config.width)
+            table = rope_1d(length, head) if self.is_rotary else sincos_1d(length, config.width)
             self.register_buffer("positions", table, persistent=False)
 
     @property
     def device(self) -> torch.device:
         return self.positions.device
 
-    def embed(self, tokens: Tensor, places: slice) -> tuple[Tensor, Tensor | None]:
-        """[B, T] as [B, T, D], and any rotation for the blocks. `places` has T of them, or one."""
-        x, positions = self.embedding(tokens), self.positions[places]
+    def embed(self, tokens: Tensor, positions: slice) -> tuple[Tensor, Tensor | None]:
+        """[B, T] as [B, T, D], and any rope for the blocks. `positions` has T of them, or one."""
+        x, table = self.embedding(tokens), self.positions[positions]
         if self.is_rotary:
-            return x * self.scale, positions
-        return torch.add(positions, x, alpha=self.scale), None
+            return x * self.scale, table
+        return torch.add(table, x, alpha=self.scale), None
 
     def dropped(self, x: Tensor) -> Tensor:
         return dropout(x, self.dropout) if self.training and self.dropout else x
 
-    def for_search(self, device: torch.device, precision: SearchPrecision) -> Self:
+    def optimize_for_inference(self, device: torch.device, precision: InferencePrecision) -> Self:
         """Convert the weights once, in place, for a model that will not be trained again."""
         if precision == "int8":
-            require(device.type == "cpu" and HAS_BOTH_LIBRARIES, "int8 needs an x86 CPU.")
+            require(device.type == "cpu" and HAS_ONEDNN, "int8 needs an x86 CPU.")
             freeze(self.to(device, torch.float32), int8=True)
         else:
             freeze(self.to(device, DTYPES[pick_precision(precision, device)]))

@@ -1,1 +1,1 @@
-"""The one training loop, and all that it needs. It knows no kind of model."""
+"""This package is the one training loop, with the `Task` that it trains."""

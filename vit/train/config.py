@@ -5,10 +5,8 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any, Literal
 
-from ..errors import require, require_positive
-
-Precision = Literal["auto", "fp32", "bf16", "fp16"]
-Device = Literal["auto", "cpu", "cuda"]
+from vit.errors import require, require_positive
+from vit.runtime.config import Device, Precision
 
 
 @dataclass(kw_only=True)

@@ -12,25 +12,27 @@ from typing import Any, TypeVar
 
 import torch
 
-from ..console import say
-from ..errors import Stopped, require
-from .checkpoint import Checkpoint, Saver, as_tensors, read_checkpoint
+from vit.console import log
+from vit.data.dataset import Tensors, require_mostly_readable
+from vit.data.evaluator import Evaluator, Interrupted, evaluating
+from vit.data.loader import Loader
+from vit.data.randomness import random_bits
+from vit.errors import Stopped, require
+from vit.progress import TrainingProgress
+from vit.runtime.distributed import World
+from vit.runtime.launch import launch
+from vit.runtime.memory import memory_advice
+from vit.runtime.signals import handling_stop_signals
+from vit.store.checkpoint import Checkpoint, Saver, as_tensors, read_checkpoint
+from vit.store.models import save_model
+from vit.store.run_folder import RunFolder, latest_metrics, read_rows
+
 from .config import RunConfig
-from .distributed import World
-from .evaluate import Abandoned, Evaluator, evaluating
-from .feed import Feed
-from .hardware import memory_advice
-from .launch import launch
-from .logs import Logs
-from .optim import Schedule
-from .progress import TrainingProgress
-from .randomness import random_bits
+from .logging.logs import Logs
+from .optim.schedule import Schedule
 from .resume import chosen_settings, identity_of, resume_point
-from .run_folder import RunFolder, latest_metrics, read_rows
 from .setup import set_up
-from .signals import handling_stop_signals
-from .store import save_model
-from .task import Task, Tensors, require_mostly_readable
+from .task import Task
 
 C = TypeVar("C", bound=RunConfig)
 
@@ -56,10 +58,10 @@ def _train_rank(build_task: Callable[[C], Task], config: C, world: World) -> Res
     with memory_advice("Choose a smaller model."):
         task = build_task(config)
     with ExitStack() as held:
-        world.on_leader(lambda: held.enter_context(folder.claimed()))
+        world.on_main(lambda: held.enter_context(folder.claimed()))
         with memory_advice("Lower train.micro_batch, or set train.checkpoint_activations true."):
             Run(task, config, folder, world).complete()
-        rows = world.on_leader(lambda: read_rows(folder.metrics))
+        rows = world.on_main(lambda: read_rows(folder.metrics))
     return Result(folder.path, folder.model, folder.report, latest_metrics(rows))
 
 
@@ -67,21 +69,21 @@ class Run:
     def __init__(self, task: Task, config: RunConfig, folder: RunFolder, world: World) -> None:
         self.task, self.config, self.folder, self.world = task, config, folder, world
         settings = self.settings = config.train
-        self.plan = task.plan(settings.batch_size, settings.seed)
-        per_epoch = self.plan.steps_per_epoch
+        self.sampler = task.sampler(settings.batch_size, settings.seed)
+        per_epoch = self.sampler.steps_per_epoch
         self.steps = settings.length(per_epoch)
         self.schedule = Schedule.of(config.optim, settings.batch_size, self.steps, per_epoch)
         self.identity = identity_of(config, task, self.steps)
         chosen = chosen_settings(config)
-        resume_from = world.on_leader(lambda: resume_point(folder, self.identity, chosen))
-        world.on_leader(lambda: folder.write_config(config))
+        resume_from = world.on_main(lambda: resume_point(folder, self.identity, chosen))
+        world.on_main(lambda: folder.write_config(config))
         task.to(world.device).prepare(
             Evaluator.on(world, settings.precision, settings.micro_batch, settings.workers),
             folder.path,
         )
 
         self.stepper, self.layout = set_up(
-            task, self.plan, settings, config.optim, self.steps, world
+            task, self.sampler, settings, config.optim, self.steps, world
         )
         self.step = 0  # steps done
         self.evaluated = -1  # the step of the last evaluation
@@ -105,90 +107,90 @@ class Run:
             self.eval_every = self.steps
 
     def complete(self) -> None:
-        published = self.world.on_leader(self.folder.model.exists)
+        published = self.world.on_main(self.folder.model.exists)
         if published and self.step == self.evaluated == self.steps:
-            say(f"The run in {self.folder.path} is already complete.")
+            log(f"The run in {self.folder.path} is already complete.")
             return
         self._announce()
         world, layout = self.world, self.layout
-        draws = (
-            replace(draw, progress=step / self.steps)
+        index_batches = (
+            replace(indices, progress=step / self.steps)
             for step in range(self.step, self.steps)
-            for draw in self.plan.share(step, world.rank, world.size, layout.accumulation)
+            for indices in self.sampler.shard(step, world.rank, world.size, layout.accumulation)
         )
         with ExitStack() as held:
             held.enter_context(handling_stop_signals(self._note_signal))
             # Workers are forked before the mirrors and the bar start their threads.
             workers = min(layout.workers, (self.steps - self.step) * layout.accumulation)
-            feed = held.enter_context(
-                Feed(self.task.data, draws, world.device, workers, lambda: self.signal)
+            loader = held.enter_context(
+                Loader(self.task.data, index_batches, world.device, workers, lambda: self.signal)
             )
-            if world.leads:
+            if world.is_main:
                 self.logs = Logs(self.folder, self.config, self.step, self.evaluated)
                 held.callback(self.logs.close)
                 held.callback(self.saver.wait)  # even after an error, and before the lock goes
             with TrainingProgress(self.step, self.steps, self.task.unit) as progress:
-                self._train(feed, progress)
-            world.on_leader(self._publish)
+                self._train(loader, progress)
+            world.on_main(self._publish)
 
-    def _train(self, feed: Feed, progress: TrainingProgress) -> None:
+    def _train(self, loader: Loader, progress: TrainingProgress) -> None:
         self._logged = self.step, time.perf_counter()
         self._saved_at = time.monotonic()
         if self.step:
-            self._finish_step(feed)  # a stop may have cut this step's evaluation short
+            self._finish_step(loader)  # a stop may have cut this step's evaluation short
         elif self.task.assess_at == "start and intervals" and self.evaluated < 0:
-            with suppress(Abandoned):
+            with suppress(Interrupted):
                 self._evaluate()
         first = self.step + 1
         while self.step < self.steps:
-            rate = self.schedule.rate(self.step)
+            rate = self.schedule.lr(self.step)
             try:
                 self.stepper.step(
-                    self._micro_batches(feed, progress), self.layout.accumulation, rate
+                    self._micro_batches(loader, progress), self.layout.accumulation, rate
                 )
-            except Abandoned:
-                self._save_or_stop(feed)  # which stops
+            except Interrupted:
+                self._save_or_stop(loader)  # which stops
             self.step += 1
             if self.stepper.average:
                 self.stepper.average.update(self.step, self.steps)
             if self.step == 1 or self._is_due(self.settings.log_every):
-                self._log(feed, progress, rate)
+                self._log(loader, progress, rate)
             elif self.step == first:
-                self._take_timings(feed)  # keeps compile time out of the speed
-            self._finish_step(feed)
+                self._take_timings(loader)  # keeps compile time out of the speed
+            self._finish_step(loader)
 
-    def _micro_batches(self, feed: Feed, progress: TrainingProgress) -> Iterator[Tensors]:
+    def _micro_batches(self, loader: Loader, progress: TrainingProgress) -> Iterator[Tensors]:
         # Dropout and drop path follow from the step, so no generator state needs saving.
         seed = int(random_bits(self.settings.seed, "layers", self.step, self.world.rank, 1)[0, 0])
         on_gpu = self.world.device.type == "cuda"
         (torch.cuda.manual_seed if on_gpu else torch.default_generator.manual_seed)(seed)
         for done in range(1, self.layout.accumulation + 1):
-            batch = next(feed)
+            batch = next(loader)
             # A step of many passes, or a stalled read, can outlast the time that a scheduler gives.
-            if self.world.greatest(self.signal)[0]:
-                raise Abandoned
+            if self.world.all_reduce_max(self.signal)[0]:
+                raise Interrupted
             yield batch
             progress.move_to(self.step + done / self.layout.accumulation)
 
-    def _finish_step(self, feed: Feed) -> None:
+    def _finish_step(self, loader: Loader) -> None:
         if self._is_due(self.eval_every) and self.evaluated < self.step:
-            with suppress(Abandoned):
+            with suppress(Interrupted):
                 self._evaluate()
-        self._save_or_stop(feed)
+        self._save_or_stop(loader)
 
-    def _save_or_stop(self, feed: Feed) -> None:
+    def _save_or_stop(self, loader: Loader) -> None:
         """As all ranks together decide."""
         overdue = time.monotonic() - self._saved_at > 60 * self.settings.save_minutes
-        news = not feed.unreadable.keys() <= self.unreadable
-        stop_signal, any_overdue, any_news, save_failed = self.world.greatest(
+        news = not loader.unreadable.keys() <= self.unreadable
+        stop_signal, any_overdue, any_news, save_failed = self.world.all_reduce_max(
             self.signal, overdue, news, self.saver.has_failed()
         )
         if stop_signal or any_overdue or self._is_due(self.settings.save_every):
             self._save()
         if stop_signal or save_failed or self.step == self.steps:
-            self.world.on_leader(self.saver.wait)
+            self.world.on_main(self.saver.wait)
         if any_news:
-            self._report_unreadable(feed)
+            self._report_unreadable(loader)
         if stop_signal and self.evaluated < self.steps:
             raise Stopped(stop_signal, self.step)
 
@@ -200,12 +202,12 @@ class Run:
             raise KeyboardInterrupt  # a second Ctrl-C does not wait for the step to end
         self.signal = number
 
-    def _log(self, feed: Feed, progress: TrainingProgress, rate: float) -> None:
+    def _log(self, loader: Loader, progress: TrainingProgress, rate: float) -> None:
         count, metrics = self.stepper.mean_count(), self.stepper.take_metrics()
-        seconds_per_step, data_wait = self._take_timings(feed)
+        seconds_per_step, data_wait = self._take_timings(loader)
         speed = count / seconds_per_step
         if self.logs:
-            step, epoch = {"step": self.step}, round(self.step / self.plan.steps_per_epoch, 4)
+            step, epoch = {"step": self.step}, round(self.step / self.sampler.steps_per_epoch, 4)
             self.logs.metrics(step | metrics | {"lr": rate, "epoch": epoch})
             timings = {"seconds": self.seconds, "samples_per_s": speed, "data_wait": data_wait}
             self.logs.timings(step | {name: round(value, 4) for name, value in timings.items()})
@@ -213,9 +215,9 @@ class Run:
         progress.report(self.step, metrics["loss"], speed, data_wait, seconds_left)
         self._require_stable()
 
-    def _take_timings(self, feed: Feed) -> tuple[float, float]:
+    def _take_timings(self, loader: Loader) -> tuple[float, float]:
         """Seconds a step, and the share of them spent waiting for data, since the last call."""
-        waited = feed.take_seconds_waited()
+        waited = loader.take_seconds_waited()
         (step, then), now = self._logged, time.perf_counter()
         self._logged = self.step, now
         self.seconds += now - then
@@ -231,21 +233,21 @@ class Run:
             "Earlier checkpoints are kept. Try a lower learning rate, or bf16 in place of fp16.",
         )
 
-    def _report_unreadable(self, feed: Feed) -> None:
-        for found in self.world.gather(feed.unreadable):
+    def _report_unreadable(self, loader: Loader) -> None:
+        for found in self.world.gather(loader.unreadable):
             for name in sorted(found.keys() - self.unreadable):
                 self.unreadable.add(name)
-                say(f"Training without {name}: {found[name]}")
+                log(f"Training without {name}: {found[name]}")
         require_mostly_readable(len(self.unreadable), self.task.data)
 
     def _evaluate(self) -> None:
-        self.world.copy_from_leader_(self.task.buffers())  # running statistics differ by rank
+        self.world.broadcast(self.task.buffers())  # running statistics differ by rank
         with self._averaged(), evaluating(self.task):
             figures = self.task.assess(self.evaluator)
             pictures = self.task.preview() if self.logs else {}
         self.evaluated = self.step
         if shown := [f"{k} {v:.4g}" for k, v in figures.items() if isinstance(v, float)]:
-            say(f"step {self.step}  {'  '.join(shown)}")
+            log(f"step {self.step}  {'  '.join(shown)}")
         if self.logs:
             if figures:
                 self.logs.evaluation(self.step, figures)
@@ -275,7 +277,7 @@ class Run:
             self.logs.flush()  # a checkpoint must never be ahead of the log
             self.saver.start(checkpoint)
 
-        self.world.on_leader(start)
+        self.world.on_main(start)
         self._saved_at = time.monotonic()
 
     def _restore(self, checkpoint: Checkpoint) -> None:
@@ -286,7 +288,7 @@ class Run:
         if self.val_fingerprint is None:
             self.val_fingerprint = record["val"]
         elif self.val_fingerprint != record["val"]:
-            say(f"The held-out data has changed. Scores before step {self.step} are of the old.")
+            log(f"The held-out data has changed. Scores before step {self.step} are of the old.")
             self.evaluated = min(self.evaluated, self.step - 1)
 
     def _publish(self) -> None:
@@ -297,10 +299,10 @@ class Run:
 
     def _announce(self) -> None:
         count = sum(parameter.numel() for parameter in self.stepper.trained.values())
-        say(
+        log(
             f"Training {count:,} parameters on {len(self.task.data):,} samples: "
             f"{self.steps:,} steps of {self.settings.batch_size:,} "
             f"{self.task.batch_unit or self.task.unit}\n{self.layout}"
         )
         if self.step:
-            say(f"Resuming from step {self.step}.")
+            log(f"Resuming from step {self.step}.")

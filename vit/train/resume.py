@@ -4,10 +4,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ..errors import require
-from .checkpoint import list_checkpoints, newest_intact
+from vit.errors import require
+from vit.store.checkpoint import list_checkpoints, newest_intact
+from vit.store.run_folder import RunFolder, as_stored
+
 from .config import RunConfig, flatten
-from .run_folder import RunFolder, as_stored
 from .task import Task
 
 # These do not change what is learned, or are judged by what they lead to.

@@ -2,19 +2,17 @@
 
 from dataclasses import dataclass
 
-from ..errors import require
-from .accelerate import checkpoint_blocks, compile_task, should_compile
-from .config import OptimConfig, Precision, TrainConfig
-from .distributed import World
-from .hardware import (
-    activation_bytes,
-    device_name,
-    keep_freed_memory,
-    pick_micro_batch,
-    pick_precision,
-    pick_workers,
-)
-from .plan import Draw, Plan, accumulation_for
+from vit.data.dataset import Indices
+from vit.data.samplers import Sampler, accumulation_for
+from vit.errors import require
+from vit.runtime.config import Precision
+from vit.runtime.device import device_name, pick_precision, pick_workers
+from vit.runtime.distributed import World
+from vit.runtime.memory import keep_freed_memory
+
+from .compile import checkpoint_blocks, compile_task, should_compile
+from .config import OptimConfig, TrainConfig
+from .micro_batch import activation_bytes, pick_micro_batch
 from .step import Stepper
 from .task import Task
 
@@ -40,7 +38,7 @@ class Layout:
 
 
 def set_up(
-    task: Task, plan: Plan, train: TrainConfig, optim: OptimConfig, steps: int, world: World
+    task: Task, sampler: Sampler, train: TrainConfig, optim: OptimConfig, steps: int, world: World
 ) -> tuple[Stepper, Layout]:
     require(
         train.batch_size >= world.size,
@@ -52,23 +50,23 @@ def set_up(
     task.to(device)
 
     # Recomputed activations still cost memory traffic, so they count towards compiling.
-    traffic = kept = activation_bytes(task, device, precision) // plan.size(0)
+    traffic = kept = activation_bytes(task, device, precision) // sampler.size(0)
     if train.checkpoint_activations:
         checkpoint_blocks(task)
         # Twice that, for the gradients.
-        kept = 2 * activation_bytes(task, device, precision) // plan.size(0)
+        kept = 2 * activation_bytes(task, device, precision) // sampler.size(0)
     micro_batch = min(world.gather(train.micro_batch or pick_micro_batch(task, device, kept)))
     accumulation = accumulation_for(train.batch_size, world.size, micro_batch)
     # Kernels for changing shapes take a minute to compile, and are hardly faster on a CPU.
-    is_static = plan.shapes != "many"
+    is_static = sampler.shapes != "many"
     compiled = should_compile(train.compile, device, traffic * share * steps * is_static)
     if compiled:
         compile_task(task, is_static)
 
-    sizes = {len(piece) for piece in Draw.of(range(train.batch_size)).split(accumulation)}
+    sizes = {len(piece) for piece in Indices.of(range(train.batch_size)).split(accumulation)}
     # DDP and recomputation both run host code in the midst of a pass, which a graph cannot hold.
     recordable = world.size == len(sizes) == 1 and not train.checkpoint_activations
-    recordable &= plan.shapes == "one"
+    recordable &= sampler.shapes == "one"
 
     layout = Layout(
         device=device_name(device),

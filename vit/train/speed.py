@@ -7,10 +7,12 @@ from collections.abc import Callable
 
 import torch
 
-from .config import OptimConfig, Precision, TrainConfig
-from .distributed import World
-from .hardware import DTYPES, pick_device
-from .plan import Draw
+from vit.data.dataset import Indices
+from vit.runtime.config import Precision
+from vit.runtime.device import DTYPES, pick_device
+from vit.runtime.distributed import World
+
+from .config import OptimConfig, TrainConfig
 from .setup import set_up
 from .task import Task
 
@@ -20,10 +22,10 @@ class TimedStep:
 
     def __init__(self, task: Task, train: TrainConfig, optim: OptimConfig | None = None) -> None:
         self.device = pick_device(train.device)
-        plan = task.plan(train.batch_size, train.seed)
+        sampler = task.sampler(train.batch_size, train.seed)
         optim = optim or OptimConfig()
-        self.stepper, self.layout = set_up(task, plan, train, optim, 1, World(self.device))
-        batch = task.data.load(Draw.of(range(self.layout.micro_batch))).tensors
+        self.stepper, self.layout = set_up(task, sampler, train, optim, 1, World(self.device))
+        batch = task.data.load(Indices.of(range(self.layout.micro_batch))).tensors
         self.batch = {name: tensor.to(self.device) for name, tensor in batch.items()}
 
     def __call__(self) -> None:
@@ -40,7 +42,7 @@ def seconds_for(work: Callable[[], object], device: torch.device, repeats: int =
     return (time.perf_counter() - start) / repeats
 
 
-def matrix_ceiling(device: torch.device, precision: Precision) -> float:
+def measured_peak_flops(device: torch.device, precision: Precision) -> float:
     """Operations a second in a large matrix product of random numbers: the best of many tries."""
     side, repeats = (8192, 2) if device.type == "cuda" else (1536, 1)
     a, b = torch.randn(2, side, side, device=device, dtype=DTYPES[precision])

@@ -7,16 +7,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from .average import Average
-from .config import OptimConfig, Precision
-from .distributed import World
-from .hardware import autocast
-from .optim import build_optimizer
-from .replay import Replayed
-from .task import Task, Tensors
+from vit.data.dataset import Tensors
+from vit.runtime.config import Precision
+from vit.runtime.device import autocast
+from vit.runtime.distributed import World
+
+from .config import OptimConfig
+from .cuda_graph import CUDAGraph
+from .optim.build import build_optimizer
+from .optim.ema import WeightAverage
+from .task import Task
 
 INITIAL_LOSS_SCALE = 2.0**16
-LOSS_SCALE_PATIENCE = 2000  # good steps before the fp16 scale doubles
+LOSS_SCALE_GROWTH_INTERVAL = 2000  # good steps before the fp16 scale doubles
 
 
 class Stepper:
@@ -36,7 +39,9 @@ class Stepper:
         self.world = world
         self.optimizer = build_optimizer(task, optim, precision)
         self.trained = {name: p for name, p in task.named_parameters() if p.requires_grad}
-        self.average = Average(self.trained, optim) if optim.ema or optim.average_last else None
+        self.average = (
+            WeightAverage(self.trained, optim) if optim.ema or optim.average_last else None
+        )
         norms = [module for module in task.modules() if isinstance(module, nn.BatchNorm1d)]
         self.running = [statistic for norm in norms for statistic in norm.buffers()]
         self.ddp = None
@@ -47,7 +52,7 @@ class Stepper:
             self.ddp = DistributedDataParallel(
                 task, gradient_as_bucket_view=True, find_unused_parameters=fixed
             )
-        self.replayed = Replayed(self._accumulate) if cuda_graph else None
+        self.replayed = CUDAGraph(self._accumulate) if cuda_graph else None
 
         def scalar(value: float) -> Tensor:
             return torch.full((), value, device=world.device)
@@ -70,7 +75,7 @@ class Stepper:
             for done, batch in enumerate(batches, 1):
                 with self.ddp.no_sync() if self.ddp and done < passes else nullcontext():
                     (self.replayed or self._accumulate)(batch)
-            self.world.sum_(self.totals)
+            self.world.all_reduce(self.totals)
             good = self._update(rate)
         finally:
             for statistic, old in zip(self.running, before, strict=True):
@@ -112,7 +117,7 @@ class Stepper:
         self.skip_streak.add_(1).mul_(skipped)
         if self.precision == "fp16":
             self.good_streak.add_(1).mul_(good)
-            grow = good & (self.good_streak % LOSS_SCALE_PATIENCE == 0)
+            grow = good & (self.good_streak % LOSS_SCALE_GROWTH_INTERVAL == 0)
             self.loss_scale.mul_(1 + grow.float() - skipped / 2).clamp_(min=1)
         return good
 

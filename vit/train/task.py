@@ -3,47 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from PIL.Image import Image
 from torch import Tensor, nn
 
-from ..errors import require
-from .plan import BatchPlan, Draw, Plan
+from vit.data.dataset import Dataset, Tensors
+from vit.data.samplers import BatchSampler, Sampler
 
 if TYPE_CHECKING:
-    from .evaluate import Evaluator
-
-Tensors = dict[str, Tensor]
-
-MAX_UNREADABLE_SHARE = 0.05
-ALWAYS_TOLERATED = 5  # unreadable files, however small the dataset
-
-
-class Batch(NamedTuple):
-    tensors: Tensors  # empty if nothing could be read
-    unreadable: dict[str, str]  # the reason for each file that failed
-
-
-class Dataset(Protocol):
-    """Runs in loader processes, so it should hold arrays, and not long lists."""
-
-    def __len__(self) -> int: ...
-
-    def load(self, draw: Draw) -> Batch:
-        """The same draw always gives the same batch."""
-
-    def fingerprint(self) -> str:
-        """Tells this data from other data, wherever either is stored."""
-
-
-def require_mostly_readable(unreadable: int, data: Dataset) -> None:
-    require(
-        unreadable <= max(MAX_UNREADABLE_SHARE * len(data), ALWAYS_TOLERATED),
-        f"{unreadable} of the {len(data)} training files cannot be read, "
-        f"which is more than {MAX_UNREADABLE_SHARE:.0%}.",
-    )
+    from vit.data.evaluator import Evaluator
 
 
 class Task(nn.Module, ABC):
@@ -77,8 +47,8 @@ class Task(nn.Module, ABC):
         """What the model needs besides its description and weights, by file name."""
         return {}
 
-    def plan(self, batch_size: int, seed: int) -> Plan:
-        return BatchPlan(len(self.data), batch_size, seed)
+    def sampler(self, batch_size: int, seed: int) -> Sampler:
+        return BatchSampler(len(self.data), batch_size, seed)
 
     def fusable(self) -> list[Callable[..., Tensor]]:
         """Bound methods outside the blocks that are also worth compiling."""

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
-from ..core.config import Activation, Positions, StackConfig
-from ..errors import require, require_positive
+from vit.core.config import Activation, Positions, StackConfig
+from vit.errors import require, require_positive
 
 Size = Literal["tiny", "small", "base", "large", "huge"]
 Pool = Literal["cls", "mean"]
@@ -47,12 +47,12 @@ class ViTConfig(StackConfig):
         height, width = self.image_size = (size, size) if isinstance(size, int) else tuple(size)
         require(
             min(height, width) > 0 and height % self.patch_size == width % self.patch_size == 0,
-            f"Patches of {self.patch_size} px do not divide images of {height}×{width} px: "
+            f"Patchify of {self.patch_size} px do not divide images of {height}×{width} px: "
             "change model.image_size or model.patch_size.",
         )
         require(self.width % 4 == 0, f"The width must be a multiple of 4, not {self.width}.")
         if self.positions == "rotary":
-            self.require_rotatable(axes=2)
+            self.require_rope_width(axes=2)
         require(0 < self.crop_share <= 1, f"crop_share must be in (0, 1], not {self.crop_share}.")
         colour = self.channels == 3
         self.mean = tuple(self.mean or (IMAGENET_MEAN if colour else [0.5] * self.channels))
@@ -105,7 +105,7 @@ class ViTOptions:
         width: Token width, for a custom size.
         depth: Number of blocks, for a custom size.
         heads: Attention heads, for a custom size.
-        mlp_ratio: Width of the feed-forward layers over the token width: 4.
+        mlp_ratio: Width of the loader-forward layers over the token width: 4.
         activation: Of those layers: gelu. swiglu has half as many weights again.
         positions: A fixed table, a learned one, or 2-D rotations in each attention: sincos.
         patch_size: Side of a patch in pixels: 16, or 14 for huge.

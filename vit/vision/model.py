@@ -12,13 +12,14 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from ..core.attention import attention_weights
-from ..core.block import Block, Stack, init_linear_layers
-from ..core.positions import resize_2d, rotary_2d, sincos_2d
+from vit.core.attention import attention_weights
+from vit.core.block import Block, Stack, init_linear_layers
+from vit.core.positions import resize_2d, rope_2d, sincos_2d
+
 from .config import Pool, ViTConfig
 
 
-class Patches(nn.Module):
+class Patchify(nn.Module):
     """Cuts images into normalised patches, whose values run by (row, column, channel)."""
 
     mean: Tensor
@@ -85,7 +86,7 @@ class ViT(nn.Module):
     def __init__(self, config: ViTConfig) -> None:
         super().__init__()
         self.config = config
-        self.patches = Patches(config)
+        self.patchify = Patchify(config)
         self.patch_embed = PatchEmbed(config)
         self.cls_token = learned_token(config.width)
         rows = 1, 1 + config.patches, config.width
@@ -95,36 +96,36 @@ class ViT(nn.Module):
             self.pos_embed = nn.Parameter(nn.init.normal_(torch.empty(rows), std=0.02))
         else:
             self.register_buffer("pos_embed", torch.zeros(rows, device="cpu"), persistent=False)
-            table = _rotary_table(config.grid, config.width // config.heads, torch.device("cpu"))
+            table = _rope_table(config.grid, config.width // config.heads, torch.device("cpu"))
             self.register_buffer("rotary", table, persistent=False)
         self.blocks = Stack(config)
         self.norm = nn.LayerNorm(config.width, config.norm_eps)
         init_linear_layers(self)
 
     def forward(self, images: Tensor, visible: Tensor | None = None) -> Tensor:  # [B, 1 + K, D]
-        """The class token, then a token for each `visible` patch. Arguments as for `Patches`."""
+        """The class token, then a token for each `visible` patch. Arguments as for `Patchify`."""
         x = self.tokenise(images, visible)
-        return self.norm(self.blocks(x, rotation=self.rotation(images, visible)))
+        return self.norm(self.blocks(x, rope=self.rope(images, visible)))
 
     def embed(self, images: Tensor, pool: Pool = "cls") -> Tensor:  # [B, D]
         """One vector an image: its class token, or the mean of its patch tokens."""
-        x, rotation = self.tokenise(images), self.rotation(images)
+        x, rope = self.tokenise(images), self.rope(images)
         if pool == "cls":
             # Moved to the end, the class token is all that the last block has to compute.
-            x, rotation = x.roll(-1, dims=1), None if rotation is None else rotation.roll(-1, 0)
-            return self.norm(self.blocks(x, first=x.shape[1] - 1, rotation=rotation)[:, 0])
+            x, rope = x.roll(-1, dims=1), None if rope is None else rope.roll(-1, 0)
+            return self.norm(self.blocks(x, first=x.shape[1] - 1, rope=rope)[:, 0])
         if self.config.norm_after_pool:
-            return self.norm(self.blocks(x, first=1, pooled=True, rotation=rotation)[:, 0])
-        return self.norm(self.blocks(x, first=1, rotation=rotation)).mean(dim=1)
+            return self.norm(self.blocks(x, first=1, pooled=True, rope=rope)[:, 0])
+        return self.norm(self.blocks(x, first=1, rope=rope)).mean(dim=1)
 
     def feature_maps(
         self, images: Tensor, layers: Sequence[int] = (-1,), norm: bool = False
     ) -> list[Tensor]:  # [B, D, H / patch, W / patch] each
         """The patch tokens after the given blocks; with `norm`, through the final LayerNorm."""
         wanted = [range(len(self.blocks))[layer] for layer in layers]
-        x, rotation, maps = self.tokenise(images), self.rotation(images), {}
+        x, rope, maps = self.tokenise(images), self.rope(images), {}
         for index, block in zip(range(max(wanted) + 1), self.blocks, strict=False):
-            x = block(x, rotation=rotation)
+            x = block(x, rope=rope)
             if index in wanted:
                 maps[index] = self._as_map((self.norm(x) if norm else x)[:, 1:].mT, images)
         return [maps[index] for index in wanted]
@@ -133,42 +134,42 @@ class ViT(nn.Module):
         """The class token's attention to each patch, in one block."""
         *before, chosen = list(self.blocks)[: range(len(self.blocks))[layer] + 1]
         assert isinstance(chosen, Block)
-        x, rotation = self.tokenise(images), self.rotation(images)
+        x, rope = self.tokenise(images), self.rope(images)
         for block in before:
-            x = block(x, rotation=rotation)
-        q, k, _ = chosen.attn.project(chosen.norm1(x), rotation=rotation)
+            x = block(x, rope=rope)
+        q, k, _ = chosen.attn.project(chosen.norm1(x), rope=rope)
         return self._as_map(attention_weights(q[:, :, :1], k)[:, :, 0, 1:], images)
 
     def _as_map(self, by_patch: Tensor, images: Tensor) -> Tensor:
-        return by_patch.unflatten(-1, self.patches.grid_of(images)).contiguous()
+        return by_patch.unflatten(-1, self.patchify.grid_of(images)).contiguous()
 
     def tokenise(self, images: Tensor, visible: Tensor | None = None) -> Tensor:  # [B, 1 + K, D]
         positions = self.stretched(self.pos_embed, images)[0, 1:]
-        x = self.patch_embed(self.patches(images, visible))
+        x = self.patch_embed(self.patchify(images, visible))
         x = x + (positions if visible is None else positions[visible])
         cls_token = self.cls_token + self.pos_embed[:, :1]
         return torch.cat([cls_token.expand(x.shape[0], -1, -1), x], dim=1)
 
     def stretched(self, table: Tensor, images: Tensor) -> Tensor:  # [1, 1 + N, D]
         """A position table of the model's grid, over that of `images`."""
-        return stretch_table(table, self.config.grid, self.patches.grid_of(images))
+        return stretch_table(table, self.config.grid, self.patchify.grid_of(images))
 
-    def rotation(self, images: Tensor, visible: Tensor | None = None) -> Tensor | None:
+    def rope(self, images: Tensor, visible: Tensor | None = None) -> Tensor | None:
         """The rotary positions of those tokens, if any: [1 + N, E], or [B, 1, 1 + K, E]."""
         if self.config.positions != "rotary":
             return None
         table = self.rotary
-        if (grid := self.patches.grid_of(images)) != self.config.grid:
-            table = _kept_rotary_table(grid, table.shape[1], table.device)
+        if (grid := self.patchify.grid_of(images)) != self.config.grid:
+            table = _cached_rope_table(grid, table.shape[1], table.device)
         return table if visible is None else table[F.pad(visible + 1, (1, 0))][:, None]
 
 
-def _rotary_table(grid: tuple[int, int], head_width: int, device: torch.device) -> Tensor:
-    table = rotary_2d(*grid, head_width).to(device)
+def _rope_table(grid: tuple[int, int], head_width: int, device: torch.device) -> Tensor:
+    table = rope_2d(*grid, head_width).to(device)
     return torch.cat([table[:1], table])  # like the first patch, the class token is not turned
 
 
-_kept_rotary_table = lru_cache(8)(_rotary_table)  # a copy to a GPU would make each pass wait
+_cached_rope_table = lru_cache(8)(_rope_table)  # a copy to a GPU would make each pass wait
 
 
 def learned_token(width: int) -> nn.Parameter:  # [1, 1, D]

@@ -1,1 +1,1 @@
-"""Causal and masked language models."""
+"""This package has the causal and masked language models."""

@@ -6,9 +6,11 @@ from typing import Any
 
 import torch
 
-from ...errors import UserError, require
-from ...train.store import VOCABULARY, Stored
-from ...train.task import Tensors
+from vit.data.dataset import Tensors
+from vit.errors import UserError, require
+from vit.store.models import Stored
+from vit.store.names import VOCABULARY
+
 from .config import KIND, LanguageConfig
 from .model import LanguageModel
 from .vocabulary import END, MASK, START, Vocabulary
@@ -76,7 +78,7 @@ def from_stored(stored: Stored) -> LanguageModel:
             raise UserError(f"{name} is not supported: it lacks or differs in {error}.") from None
         stored = replace(stored, tensors=tensors)
     marks = {START, END, MASK} if config.is_masked else set()
-    fits = len(vocabulary) <= config.vocabulary and marks <= vocabulary.marks.keys()
+    fits = len(vocabulary) <= config.vocabulary and marks <= vocabulary.special_tokens.keys()
     require(fits, f"{name} has another's {VOCABULARY}.")
     return stored.build(lambda: LanguageModel(config, vocabulary))
 

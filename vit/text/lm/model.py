@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...core.block import Stack
-from ...core.cache import BlockCache
-from ...core.reach import Reach
-from ..tokens import TokenModel
+from vit.core.block import Stack
+from vit.core.cache import BlockCache
+from vit.core.masks import MaskSpec
+from vit.text.tokens import TokenModel
+
 from .config import KIND, LanguageConfig
 from .vocabulary import Vocabulary
 
@@ -23,7 +24,7 @@ class LanguageModel(TokenModel):
         # Unscaled, tokens would be lost beside a sin-cos table.
         super().__init__(config, config.context, width**0.5 if config.positions == "sincos" else 1)
         self.config, self.vocabulary = config, vocabulary
-        self.reach = Reach(not config.is_masked, config.window)
+        self.mask_spec = MaskSpec(not config.is_masked, config.window)
         self.blocks = Stack(config)
         # Pre-norm blocks need it after them, and post-norm blocks before them.
         self.norm = nn.LayerNorm(width, config.norm_eps)
@@ -44,10 +45,10 @@ class LanguageModel(TokenModel):
         start = caches[0].past.length if caches else 0
         if (end := start + tokens.shape[1]) > self.config.context:
             raise ValueError(f"{end} tokens are more than the context of {self.config.context}.")
-        x, rotation = self.embed(tokens, slice(start, end))
+        x, rope = self.embed(tokens, slice(start, end))
         pre_norm = self.config.norm == "pre"
         x = self.dropped(x if pre_norm else self.norm(x))
-        x = self.blocks(x, self.reach, caches=caches, rotation=rotation)
+        x = self.blocks(x, self.mask_spec, caches=caches, rope=rope)
         return self.norm(x) if pre_norm else x
 
     def logits(self, states: Tensor) -> Tensor:  # [..., D] -> [..., V]

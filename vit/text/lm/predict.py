@@ -7,16 +7,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ...console import say
-from ...core.cache import BlockCache, KeyValues
-from ...errors import require
-from ...lines import MAX_LINE, SURROGATE
+from vit.console import log
+from vit.core.cache import BlockCache, KVCache
+from vit.errors import require
+from vit.lines import MAX_LINE, SURROGATE
+
 from .config import Sampling
 from .model import LanguageModel
 from .vocabulary import END, END_OF_TEXT, MASK, START
 
 
-class Guess(NamedTuple):
+class Prediction(NamedTuple):
     token: str
     chance: float
 
@@ -27,7 +28,7 @@ def generate(model: LanguageModel, prompt: str, sampling: Sampling) -> Iterator[
     vocabulary, context = model.vocabulary, model.config.context
     ids = _encode(model, prompt or "\n", spare=1)
     count = min(sampling.max_tokens, context - len(ids))
-    stop, decode = vocabulary.marks.get(END_OF_TEXT), vocabulary.stream()
+    stop, decode = vocabulary.special_tokens.get(END_OF_TEXT), vocabulary.stream()
 
     def pieces() -> Iterator[str]:
         written = 0
@@ -36,7 +37,7 @@ def generate(model: LanguageModel, prompt: str, sampling: Sampling) -> Iterator[
             if piece := decode(token):
                 yield piece
         if written == count < sampling.max_tokens:
-            say(f"\nStopped at the end of the model's context, {context:,} tokens.")
+            log(f"\nStopped at the end of the model's context, {context:,} tokens.")
 
     return pieces()
 
@@ -45,43 +46,43 @@ def generate(model: LanguageModel, prompt: str, sampling: Sampling) -> Iterator[
 def continued(
     model: LanguageModel, ids: list[int], count: int, sampling: Sampling
 ) -> Iterator[int]:
-    caches = [BlockCache(KeyValues(len(ids) + count)) for _ in model.blocks]
+    caches = [BlockCache(KVCache(len(ids) + count)) for _ in model.blocks]
     random, known = torch.Generator(model.device), len(model.vocabulary)
     random.manual_seed(random.seed() if sampling.seed is None else sampling.seed)
     tokens = torch.tensor([ids], device=model.device)
     for _ in range(count):
         logits = model.logits(model.states(tokens, caches)[:, -1])[0, :known].float()
         if sampling.temperature:
-            token = chances_of(logits, sampling).multinomial(1, generator=random)
+            token = sampling_probs(logits, sampling).multinomial(1, generator=random)
         else:
             token = logits.argmax()
         tokens = token.view(1, 1)
         yield int(token)
 
 
-def chances_of(logits: Tensor, sampling: Sampling) -> Tensor:  # [V] -> [V]
+def sampling_probs(logits: Tensor, sampling: Sampling) -> Tensor:  # [V] -> [V]
     """Temperature first, then top-k, and then top-p among what is left."""
     scaled = (logits - logits.max()) / max(sampling.temperature, 1e-30)
     if sampling.top_k is None and sampling.top_p == 1:
         return scaled.softmax(dim=0)
     best, tokens = scaled.topk(min(sampling.top_k or len(scaled), len(scaled)))
-    chances = best.softmax(dim=0)
-    chances *= chances.cumsum(dim=0) - chances < sampling.top_p
-    return torch.zeros_like(scaled).index_put_((tokens,), chances / chances.sum())
+    probs = best.softmax(dim=0)
+    probs *= probs.cumsum(dim=0) - probs < sampling.top_p
+    return torch.zeros_like(scaled).index_put_((tokens,), probs / probs.sum())
 
 
 @torch.inference_mode()
-def fill_mask(model: LanguageModel, text: str, top: int) -> list[Guess]:
+def fill_mask(model: LanguageModel, text: str, top: int) -> list[Prediction]:
     """The likeliest tokens for the one mask in `text`, best first."""
     require(model.config.is_masked, "This is a causal model: use `vitmae generate`.")
-    vocabulary, marks = model.vocabulary, model.vocabulary.marks
+    vocabulary, marks = model.vocabulary, model.vocabulary.special_tokens
     ids = [marks[START], *_encode(model, text, spare=2), marks[END]]
     require(ids.count(marks[MASK]) == 1, f"The text must have {MASK} once, in capitals.")
     states = model.states(torch.tensor([ids], device=model.device))[:, ids.index(marks[MASK])]
-    chances = model.logits(states)[0].float().softmax(dim=0)[: len(vocabulary)]
-    best, tokens = chances.topk(min(top, len(chances)))
+    probs = model.logits(states)[0].float().softmax(dim=0)[: len(vocabulary)]
+    best, tokens = probs.topk(min(top, len(probs)))
     words = [vocabulary.decode([token]).strip() for token in tokens.tolist()]
-    return list(map(Guess, words, best.tolist()))
+    return list(map(Prediction, words, best.tolist()))
 
 
 def _encode(model: LanguageModel, text: str, spare: int) -> list[int]:

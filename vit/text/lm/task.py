@@ -8,17 +8,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...console import say
-from ...errors import require
-from ...train.loop import Result, train
-from ...train.store import VOCABULARY, read_model
-from ...train.task import Tensors
-from ..base_task import TextTask, kept_file
-from ..loss import token_loss
-from .config import LanguageConfig, LanguageModellingConfig
+from vit.console import log
+from vit.data.dataset import Tensors
+from vit.errors import require
+from vit.store.models import read_model
+from vit.store.names import VOCABULARY
+from vit.text.loss import token_loss
+from vit.text.task import TextTask, kept_file
+from vit.train.loop import Result, train
+
+from .config import LanguageConfig
 from .convert import from_stored
+from .dataset import LMDataset, PlainText
 from .model import LanguageModel
-from .passages import Passages, PlainText
+from .settings import LanguageModellingConfig
 from .vocabulary import Vocabulary
 
 TOKENS_SCORED_AT_ONCE = 512
@@ -75,10 +78,10 @@ class LanguageModelling(TextTask):
         return figures | {"count": count}
 
 
-def held_out(model: LanguageModel, text: PlainText, length: int | None = None) -> Passages:
+def held_out(model: LanguageModel, text: PlainText, length: int | None = None) -> LMDataset:
     config, vocabulary = model.config, model.vocabulary
     ids, _ = text.ids(vocabulary, config.is_masked)
-    return Passages(ids, vocabulary, config.is_masked, config.longest(length))
+    return LMDataset(ids, vocabulary, config.is_masked, config.longest(length))
 
 
 def train_lm(config: LanguageModellingConfig) -> Result:
@@ -90,7 +93,7 @@ def build_task(config: LanguageModellingConfig) -> LanguageModelling:
     text = PlainText(config.data, config.encoding)
     val = PlainText(config.val, config.encoding) if config.val else None
     if val and val.path.samefile(text.path):
-        say("WARNING: --val is the training data itself, so its scores are not held-out ones.")
+        log("WARNING: --val is the training data itself, so its scores are not held-out ones.")
     stored = read_model(config.init) if config.init else None
     if stored:
         init = from_stored(stored)
@@ -105,13 +108,13 @@ def build_task(config: LanguageModellingConfig) -> LanguageModelling:
         model = LanguageModel(shape, vocabulary)
     ids, counts = text.ids(model.vocabulary, shape.is_masked)
     length = shape.longest(config.length)
-    data = Passages(ids, model.vocabulary, shape.is_masked, length, config.train.seed)
-    say(f"{data.total:,} tokens of {len(model.vocabulary):,} kinds, in sequences of {length:,}")
+    data = LMDataset(ids, model.vocabulary, shape.is_masked, length, config.train.seed)
+    log(f"{data.total:,} tokens of {len(model.vocabulary):,} kinds, in sequences of {length:,}")
     task = LanguageModelling(model, data, held_out(model, val, length) if val else None)
     task.origin = stored.fingerprint() if stored else None
     if shape.is_masked:
         task.unit = "hidden tokens"
-        counts[list(model.vocabulary.marks.values())] = 0  # they are never hidden
+        counts[list(model.vocabulary.special_tokens.values())] = 0  # they are never hidden
     task.unigram_losses = -torch.from_numpy((counts + 1) / (counts + 1).sum()).log()
     return task
 

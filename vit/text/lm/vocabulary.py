@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers
 from tokenizers.trainers import BpeTrainer
 
-from ...errors import UserError, require
-from ..tokenizer import SAMPLE_CHARACTERS, even_sample
+from vit.errors import UserError, require
+from vit.text.sampling import SAMPLE_CHARACTERS, even_sample
 
 START, END, MASK = "[CLS]", "[SEP]", "[MASK]"  # a masked model's marks
 END_OF_TEXT = "<|endoftext|>"  # a causal model's
@@ -22,7 +22,9 @@ class Vocabulary:
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         added = self._tokenizer.get_added_tokens_decoder()
-        self.marks = {token.content: number for number, token in added.items() if token.special}
+        self.special_tokens = {
+            token.content: number for number, token in added.items() if token.special
+        }
 
     def __len__(self) -> int:
         return self._tokenizer.get_vocab_size()

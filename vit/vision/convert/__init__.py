@@ -1,1 +1,1 @@
-"""Weights in and out: one module for each other library's format."""
+"""This package imports and exports weights, with a module for each format."""

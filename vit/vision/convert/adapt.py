@@ -1,8 +1,8 @@
 """Carries trained weights over to another image size or channel count."""
 
-from ...train.task import Tensors
-from ..config import ViTConfig
-from ..model import stretch_table
+from vit.data.dataset import Tensors
+from vit.vision.config import ViTConfig
+from vit.vision.model import stretch_table
 
 
 def adapt_encoder(tensors: Tensors, old: ViTConfig, new: ViTConfig) -> Tensors:

@@ -7,15 +7,17 @@ from typing import Any
 
 import torch
 
-from ...console import say
-from ...errors import require
-from ...train.checkpoint import write_tensors
-from ...train.store import CONFIG, PREPROCESSOR, WEIGHTS, Stored
-from ...train.task import Tensors
-from ..classes import unnamed_classes
-from ..classifier import Classifier, Encoder, encoder_of
-from ..config import Interpolation, ViTConfig
-from .official import require_expressible, their_names
+from vit.console import log
+from vit.data.dataset import Tensors
+from vit.errors import require
+from vit.store.checkpoint import write_tensors
+from vit.store.models import Stored
+from vit.store.names import CONFIG, PREPROCESSOR, WEIGHTS
+from vit.vision.config import Interpolation, ViTConfig
+from vit.vision.heads import Classifier, Encoder, encoder_of
+from vit.vision.sources.classes import unnamed_classes
+
+from .state_dict import require_expressible, their_names
 
 MODEL_TYPES = ("vit", "vit_mae", "beit")  # of BEiTs, only the plain kind that we write
 ACTIVATIONS = ("gelu", "relu")
@@ -188,7 +190,7 @@ def _processor(config: ViTConfig) -> dict[str, Any]:
     (height, width), (rows, columns) = config.image_size, config.size_before_crop
     keeps_aspect = config.fit == "crop" and height == width
     if config.fit == "crop" and not keeps_aspect:
-        say("transformers has no crop for oblong inputs: its processor will stretch images.")
+        log("transformers has no crop for oblong inputs: its processor will stretch images.")
     return {
         "image_processor_type": "BitImageProcessor",  # one that can both resize and crop
         "do_resize": True,

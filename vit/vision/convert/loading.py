@@ -4,12 +4,13 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from ...errors import UserError, require
-from ...train.store import Stored, read_model
-from ..classifier import Classifier
-from ..config import ClassifierConfig, ViTConfig, ViTOptions
-from ..model import ViT
-from . import hf, official, timm_format
+from vit.errors import UserError, require
+from vit.store.models import Stored, read_model
+from vit.vision.config import ClassifierConfig, ViTConfig, ViTOptions
+from vit.vision.heads import Classifier
+from vit.vision.model import ViT
+
+from . import hf, state_dict, timm_format
 from .adapt import adapt_encoder
 
 
@@ -24,12 +25,14 @@ def as_vit(stored: Stored) -> Stored:
         require("encoder" in stored.config, f"{stored.name} is a {kind}, and takes no images.")
         return stored
     theirs = stored.config
-    reader = hf if "model_type" in theirs else timm_format if "architecture" in theirs else official
+    reader = (
+        hf if "model_type" in theirs else timm_format if "architecture" in theirs else state_dict
+    )
     try:
         config, tensors = reader.read(stored)
     except (KeyError, TypeError, IndexError) as error:
         raise UserError(f"{stored.name} has settings that vitmae cannot read: {error!r}") from None
-    tensors = official.our_names(tensors)
+    tensors = state_dict.our_names(tensors)
     has_decoder = any(name.startswith("decoder.") for name in tensors)
     kind = "classifier" if "classes" in config else "mae" if has_decoder else "encoder"
     config.setdefault("pool", "mean" if config["encoder"].get("norm_after_pool") else "cls")

@@ -10,9 +10,9 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from ...errors import require
-from ..classifier import Classifier, Encoder, encoder_of
-from ..model import ViT
+from vit.errors import require
+from vit.vision.heads import Classifier, Encoder, encoder_of
+from vit.vision.model import ViT
 
 MAX_BYTES = 2**31 - 2**24  # protobuf's limit on one file, less room for the graph
 

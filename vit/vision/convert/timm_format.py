@@ -8,15 +8,17 @@ from typing import Any
 import torch
 from torch import nn
 
-from ...console import say
-from ...errors import UserError, require
-from ...train.checkpoint import write_tensors
-from ...train.store import CONFIG, WEIGHTS, Stored
-from ...train.task import Tensors
-from ..classes import unnamed_classes
-from ..classifier import Classifier, Encoder, encoder_of
-from ..config import ViTConfig
-from .official import require_expressible, stack_shape, their_names
+from vit.console import log
+from vit.data.dataset import Tensors
+from vit.errors import UserError, require
+from vit.store.checkpoint import write_tensors
+from vit.store.models import Stored
+from vit.store.names import CONFIG, WEIGHTS
+from vit.vision.config import ViTConfig
+from vit.vision.heads import Classifier, Encoder, encoder_of
+from vit.vision.sources.classes import unnamed_classes
+
+from .state_dict import require_expressible, stack_shape, their_names
 
 TIMM_NORM_EPS = 1e-6
 ACTIVATIONS = ("gelu", "relu")
@@ -123,7 +125,7 @@ def write(model: Encoder, folder: Path) -> None:
         },
     } | ({"label_names": classes} if classes else {})
     if config.norm_eps != TIMM_NORM_EPS:
-        say(
+        log(
             f"timm's format cannot state this model's LayerNorm eps. For the very same outputs, "
             f"give create_model norm_layer=partial(torch.nn.LayerNorm, eps={config.norm_eps})."
         )

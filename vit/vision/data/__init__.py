@@ -1,1 +1,1 @@
-"""Where images are: folders, tables, archives and packs. Nothing here imports torch."""
+"""This package turns images into batches: crops, augmentation and statistics."""

@@ -1,0 +1,1 @@
+"""This package has the Python call behind each command."""

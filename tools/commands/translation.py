@@ -1,0 +1,70 @@
+"""The commands that translate. Torch is imported on call."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from io import BufferedIOBase
+from pathlib import Path
+from typing import Any, cast
+
+from vit.console import log
+from vit.errors import require
+from vit.runtime.config import Device, InferencePrecision
+from vit.text.translation.config import Search
+
+from .models import load_translator
+
+
+def translate(
+    model: str | Path,
+    text: str | Iterable[str],
+    beam: int = 4,
+    length_penalty: float = 0.6,
+    precision: InferencePrecision = "fp32",
+    device: Device = "auto",
+) -> str | list[str]:
+    """A string for a string, or a list for a list. The options are `translate_file`'s."""
+    return load_translator(model, precision, device).translate(text, beam, length_penalty)
+
+
+def translate_file(
+    model: str | Path,
+    data: str | Path | None = None,
+    beam: int = 4,
+    length_penalty: float = 0.6,
+    n_best: int = 1,
+    encoding: str = "utf-8",
+    precision: InferencePrecision = "fp32",
+    device: Device = "auto",
+) -> Iterator[dict[str, Any]]:
+    """Translate a file or standard input, line for line.
+
+    Args:
+        model: A run folder, model folder, checkpoint or Hub name.
+        data: A text file, gzipped or not. By default, standard input.
+        beam: Hypotheses followed at once. 1 is greedy.
+        length_penalty: A higher one favours longer translations.
+        n_best: Translations to rank, as JSON. The beam widens to hold them.
+        encoding: Of all the text that has no byte-order mark.
+        precision: int8 is fastest on a CPU, and auto on a GPU. Both change a few translations.
+        device: auto takes a GPU if there is one.
+    """
+    from vit.lines import blocks_of_lines, read_blocks
+
+    search = Search(beam, length_penalty, n_best)
+    path = None if data in (None, "-") else Path(str(data)).expanduser()
+    require(path is None or (path.exists() and not path.is_dir()), f"There is no file at {data}.")
+    translator = load_translator(model, precision, device)
+    if path:
+        blocks = read_blocks(path, encoding)
+    else:
+        blocks = blocks_of_lines(cast(BufferedIOBase, sys.stdin.buffer), "The input", encoding)
+        if sys.stdin.isatty():
+            log(f"{translator.config.source} → {translator.config.target}. Ctrl-D ends.")
+
+    def results() -> Iterator[dict[str, Any]]:
+        for lines in blocks:
+            for line, candidates in zip(lines, translator.search(lines, search), strict=True):
+                top = [candidate._asdict() for candidate in candidates]
+                yield {"source": line} | top[0] | ({"top": top} if n_best > 1 else {})
+
+    return results()

@@ -1,0 +1,1 @@
+"""This package is the translator: its model, search and training task."""

@@ -1,0 +1,1 @@
+"""This package reads parallel text, and caches it as token ids."""

@@ -1,0 +1,1 @@
+"""This package records a run: its metrics, pictures, trackers and report."""

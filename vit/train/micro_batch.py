@@ -1,0 +1,53 @@
+"""The default micro-batch is the largest whose activations fit on the device."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from vit.data.dataset import Indices
+from vit.runtime.config import Precision
+from vit.runtime.device import autocast
+
+from .task import Task
+
+CPU_ACTIVATION_BYTES = 2**31  # larger micro-batches are no faster on a CPU
+GPU_ACTIVATION_SHARE = 0.6  # of the free memory; the rest is for temporaries and fragmentation
+BLOCK_WORKING_SPACE = 12  # times its output: what even a frozen or recomputed block needs
+TRAINING_BYTES_PER_PARAMETER = 16  # a gradient, two Adam moments and working copies
+
+
+def activation_bytes(task: Task, device: torch.device, precision: Precision) -> int:
+    """What one more copy of the first sample adds to the memory of a pass."""
+
+    def needed_for(samples: int) -> int:
+        kept: dict[int, torch.UntypedStorage] = {}
+        outputs = [0]
+
+        def keep(tensor: torch.Tensor) -> Any:
+            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+
+        batch = task.data.load(Indices.of([0] * samples)).tensors
+        with ExitStack() as hooks, autocast(device, precision):
+            hooks.enter_context(torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x))
+            for block in task.blocks():
+                note = block.register_forward_hook(lambda _, __, out: outputs.append(out.nbytes))
+                hooks.enter_context(note)
+            task({name: tensor.to(device) for name, tensor in batch.items()})
+        return sum(s.nbytes() for s in kept.values()) + BLOCK_WORKING_SPACE * max(outputs)
+
+    task.eval()  # so that no running statistics change
+    extra = needed_for(4) - needed_for(2)
+    task.train()
+    return max(extra // 2, 1)
+
+
+def pick_micro_batch(task: Task, device: torch.device, bytes_each: int) -> int:
+    """The largest power of two whose activations fit."""
+    budget: float = CPU_ACTIVATION_BYTES
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        trained = sum(p.numel() for p in task.parameters() if p.requires_grad)
+        free = torch.cuda.mem_get_info(device)[0] - TRAINING_BYTES_PER_PARAMETER * trained
+        budget = GPU_ACTIVATION_SHARE * free
+    return min(2 ** (max(int(budget / bytes_each), 2).bit_length() - 1), task.max_micro_batch)

@@ -1,0 +1,1 @@
+"""This package has the optimisers, the learning-rate schedule and the EMA."""

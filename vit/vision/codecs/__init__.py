@@ -1,0 +1,1 @@
+"""This package decodes image files into pixels. It imports no torch."""

@@ -1,0 +1,1 @@
+"""This package puts an encoder to use: probes, fine-tuning and prediction."""

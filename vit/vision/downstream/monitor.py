@@ -1,0 +1,43 @@
+"""A cheap answer, during pretraining, to whether the encoder is learning anything of use."""
+
+import numpy as np
+import torch
+
+from vit.data.evaluator import Evaluator
+from vit.data.randomness import permutation
+from vit.vision.config import MonitorConfig, ViTConfig
+from vit.vision.model import ViT
+from vit.vision.sources.classes import read_labels
+from vit.vision.sources.find import find_images
+
+from .classification import LabelledImages
+from .neighbours import knn_predict, ridge_leave_one_out
+
+IMAGES_PER_CLASS = 20  # with fewer, most images would have no neighbour of their own class
+
+
+class Monitor:
+    """Classifies each of some labelled images by the features of all the others."""
+
+    def __init__(self, config: MonitorConfig, model: ViTConfig) -> None:
+        files = find_images(config.data or "")
+        labels = read_labels(files)
+        classes = permutation(0, "monitor", 0, len(labels.classes))
+        kept = np.isin(labels.numbers, classes[: max(config.images // IMAGES_PER_CLASS, 2)])
+        shuffled = permutation(0, "monitor", 1, len(files))
+        chosen = np.sort(shuffled[kept[shuffled]][: config.images])
+        files = files.take(chosen)
+        self.images = LabelledImages(files, read_labels(files), model)
+
+    def scores(self, encoder: ViT, evaluator: Evaluator) -> dict[str, float]:
+        found = evaluator.totals(
+            lambda batch: {"x": encoder.embed(batch["images"], "mean"), "y": batch["labels"]},
+            self.images,
+        )[0]
+        x, labels, classes = found["x"].float(), found["y"], len(self.images.labels.classes)
+        x = (x - x.mean(dim=0)) / (x.std(dim=0) + 1e-6)
+        predictions = {
+            "knn_top1": knn_predict(x, [(x, labels)], classes, skip_nearest=True),
+            "probe_top1": ridge_leave_one_out(x, labels, classes),
+        }
+        return {k: 100 * torch.eq(v, labels).double().mean().item() for k, v in predictions.items()}

@@ -1,0 +1,46 @@
+"""Runs a model over image files: labels, or feature vectors."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vit.data.evaluator import Evaluator
+from vit.vision.config import Pool
+from vit.vision.data.dataset import Images
+from vit.vision.heads import Classifier
+from vit.vision.model import ViT
+from vit.vision.sources.index import ImageFiles
+
+
+def classify(
+    model: Classifier, files: ImageFiles, top: int, evaluator: Evaluator
+) -> Iterator[dict[str, Any]]:
+    classes = model.config.classes
+    for batch in evaluator.batches(Images(files, model.config.encoder), "Classifying"):
+        with evaluator.running():
+            best = model(batch["images"]).float().softmax(dim=1).topk(min(top, len(classes)))
+        for index, scores, labels in zip(
+            *(t.tolist() for t in (batch["index"], *best)), strict=True
+        ):
+            ranked = [
+                {"label": classes[k], "score": s} for k, s in zip(labels, scores, strict=True)
+            ]
+            yield {"path": files.path(index), **ranked[0], "top": ranked}
+
+
+def embed(
+    encoder: ViT, files: ImageFiles, pool: Pool, evaluator: Evaluator
+) -> dict[str, NDArray[Any]]:
+    """`paths` [N] and `features` [N, D], without the files that cannot be read."""
+    features = np.empty((len(files), encoder.config.width), np.float32)
+    read = np.empty(len(files), np.int64)
+    done = 0
+    for batch in evaluator.batches(Images(files, encoder.config), "Embedding"):
+        rows = slice(done, done := done + len(batch["index"]))
+        with evaluator.running():
+            features[rows] = encoder.embed(batch["images"], pool).float().cpu().numpy()
+        read[rows] = batch["index"].cpu().numpy()
+    paths = np.array([files.path(index) for index in read[:done]])
+    return {"paths": paths, "features": features[:done]}

@@ -1,0 +1,1 @@
+"""This package finds a dataset's images and labels. It imports no torch."""

@@ -1,0 +1,153 @@
+"""Writes packs: WebDataset-style tar shards, with an index for reading them at random."""
+
+import hashlib
+import io
+import json
+import os
+import shutil
+import tarfile
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import chain, count, islice
+from pathlib import Path
+
+from vit.console import log
+from vit.errors import require
+from vit.files import atomic_write, locked
+from vit.parallel import map_in_threads
+from vit.progress import progress_bar
+from vit.vision.codecs.downsize import downsized
+from vit.vision.sources.index import ImageFiles, Member, open_location
+from vit.vision.sources.names import IMAGES, PACK
+
+from .stored_index import read_record, write_index, write_record
+from .stream import Sample, Stream
+
+IMAGES_PER_SHARD = 2000
+JOURNAL = ".journal"  # what each finished shard holds, until the index is written
+
+
+def write_pack(
+    stream: Stream, folder: Path, short_side: int | None = None, workers: int | None = None
+) -> None:
+    """Start, or go on from the last whole shard."""
+    source = hashlib.sha256(ascii(stream.key).encode()).hexdigest()[:24]
+    record = {"source": source, "short_side": short_side}
+    require(not folder.is_file(), f"--out must be a folder, and {folder} is a file.")
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder / ".lock"):
+        if (folder / PACK).exists():
+            found = read_record(folder)
+            is_same = record.items() <= found.items()
+            require(
+                is_same,
+                f"{folder} holds a pack of other images, or of files that have changed since, or "
+                f"with another --short_side ({found.get('short_side')}). Choose another --out.",
+            )
+            if "shards" in found:
+                return
+        else:
+            is_empty = all(path.name.startswith(".") for path in folder.iterdir())
+            require(is_empty, f"{folder} is not empty. Choose another --out.")
+            write_record(folder, record)
+        _write_shards(stream, folder, short_side, workers)
+        write_index(folder, _index(folder, stream.root), record)
+        shutil.rmtree(folder / JOURNAL)
+
+
+def _write_shards(
+    stream: Stream, folder: Path, short_side: int | None, workers: int | None
+) -> None:
+    done = next(n for n in count() if not _journal(folder, n).exists())
+    if skipped := done * IMAGES_PER_SHARD:
+        log(f"Resuming after {done:,} shards.")
+    unpacked = islice(stream.samples(), skipped, None)
+    samples = map_in_threads(partial(_with_bytes, short_side), unpacked, workers, _size)
+    with progress_bar("Packing", stream.count and max(stream.count - skipped, 0)) as advance:
+        for shard, first in enumerate(samples, done):
+            rows: list[tuple[str, str | None, int, int]] = []
+            with (
+                atomic_write(folder / _shard_name(shard)) as draft,
+                tarfile.open(draft, "w") as tar,
+            ):
+                for sample, content in chain([first], islice(samples, IMAGES_PER_SHARD - 1)):
+                    key = f"{shard * IMAGES_PER_SHARD + len(rows):09}"
+                    offset = _add(tar, key + _suffix(sample.name, content), content)
+                    _add(tar, f"{key}.json", json.dumps(_described(sample)).encode())
+                    rows.append((sample.name, sample.label, offset, len(content)))
+                    advance()
+            with atomic_write(_journal(folder, shard)) as draft:
+                draft.write_text(json.dumps(rows))
+
+
+def _with_bytes(short_side: int | None, sample: Sample) -> tuple[Sample, bytes]:
+    """A bad file stays in, so that the pack is the same dataset, and scores count it as missing."""
+    try:
+        with open_location(sample.content) as file:
+            content = file.read()
+    except OSError as error:
+        log(f"WARNING: {sample.name} is packed as an empty file: {error}")
+        content = b""
+    return sample, downsized(content, short_side) if short_side else content
+
+
+def _size(sample: Sample) -> int:
+    content = sample.content
+    if isinstance(content, bytes):
+        return len(content)
+    return content.size if isinstance(content, Member) else 0
+
+
+def _add(tar: tarfile.TarFile, name: str, content: bytes) -> int:
+    """Where the content starts."""
+    header = tarfile.TarInfo(name)
+    header.size, offset = len(content), tar.offset + tarfile.BLOCKSIZE
+    tar.addfile(header, io.BytesIO(content))
+    return offset
+
+
+def _described(sample: Sample) -> dict[str, str]:
+    """For other readers. Ours goes by the index."""
+    label = sample.label or (sample.name.count("/") == 1 and sample.name.partition("/")[0])
+    return {"name": sample.name} | ({"label": label} if label else {})
+
+
+def _suffix(name: str, content: bytes) -> str:
+    """WebDataset's readers go by it."""
+    own = name[name.rfind(".") :].lower()
+    return ".jpg" if content.startswith(b"\xff\xd8") else own if own in IMAGES else ".png"
+
+
+def _index(folder: Path, root: Path) -> ImageFiles:
+    names, labels, places, shards = [], [], list[int](), list[str]()
+    while (journal := _journal(folder, len(shards))).exists():
+        for name, label, offset, size in json.loads(journal.read_bytes()):
+            names.append(name)
+            labels.append(label)
+            places += len(shards), offset, size
+        shards.append(_shard_name(len(shards)))
+    require(names, f"There are no images in {root}.")
+    return ImageFiles.of(root, names, labels, shards, places)
+
+
+def _shard_name(shard: int) -> str:
+    return f"shard-{shard:06}.tar"
+
+
+def _journal(folder: Path, shard: int) -> Path:
+    return folder / JOURNAL / f"{shard}.json"
+
+
+def as_stream(files: ImageFiles) -> Stream:
+    def samples() -> Iterator[Sample]:
+        for n in range(len(files)):
+            yield Sample(files.name(n), files.location(n), files.stated_label(n))
+
+    # The fingerprint alone would miss a file that was mended since an earlier pack.
+    stamps = 0
+    for path in files.archives or map(files.path, range(len(files))):
+        with suppress(OSError):
+            status = os.stat(path)  # noqa: PTH116 (Path is slow)
+            stamps += status.st_size + status.st_mtime_ns
+    return Stream(files.root, (files.fingerprint(), stamps), samples, len(files))
