@@ -13,7 +13,6 @@ from jsonargparse import auto_cli
 from torch.nn.utils.rnn import pad_sequence
 
 from vit.runtime.device import DTYPES, pick_device
-from vit.runtime.memory import keep_freed_memory
 from vit.text.translation import ctranslate2_format
 from vit.text.translation.config import Search, TranslatorConfig
 from vit.text.translation.model import EncoderDecoder
@@ -21,7 +20,7 @@ from vit.text.translation.search import beam_search
 from vit.text.translation.tokenizer import END, PAD
 
 from .marian import marian, random_corpus
-from .race import OURS, Work, publish, race
+from .race import OURS, Work, keep_freed_memory, publish, race
 
 Job = list[tuple[list[list[int]], int]]  # batches of sources, each with its number of steps
 
@@ -54,7 +53,7 @@ def ctranslate2(job: Job, precision: str) -> Work:
 
     with TemporaryDirectory() as scratch:
         folder, int8 = Path(scratch) / "model", precision == "int8"
-        ctranslate2_format.write(EncoderDecoder(TranslatorConfig()), PIECES, folder, int8)
+        ctranslate2_format.write_model(EncoderDecoder(TranslatorConfig()), PIECES, folder, int8)
         peer = Translator(str(folder), pick_device().type, intra_threads=torch.get_num_threads())
 
     def translate(sources: list[list[int]], steps: int) -> None:

@@ -11,14 +11,13 @@ from jsonargparse import auto_cli
 
 from vit.runtime.config import Precision
 from vit.runtime.device import autocast, pick_device, pick_precision
-from vit.runtime.memory import keep_freed_memory
 from vit.train.speed import TimedStep
 from vit.vision.downstream.finetune import build_task
 from vit.vision.downstream.settings import FinetuneConfig
 from vitmae.settings import resolve
 
 from .photos import write_jpegs
-from .race import OURS, Work, publish, race
+from .race import OURS, Work, keep_freed_memory, publish, race
 
 CLASSES = 1000
 

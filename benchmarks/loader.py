@@ -14,7 +14,6 @@ from mae.data import MaskedImages
 from mae.settings import PretrainAugment
 from vit.data.dataset import Indices
 from vit.data.samplers import BatchSampler
-from vit.runtime.memory import keep_freed_memory
 from vit.vision.config import IMAGENET_MEAN, IMAGENET_STD, CropConfig, ViTConfig
 from vit.vision.data.dataset import Images
 from vit.vision.downstream.finetune import AugmentedImages
@@ -22,7 +21,7 @@ from vit.vision.downstream.settings import AugmentConfig
 from vit.vision.sources.classes import read_labels
 from vit.vision.sources.find import find_images
 
-from .race import OURS, Work, publish, race
+from .race import OURS, Work, keep_freed_memory, publish, race
 
 Job = Literal["pretrain", "finetune"]
 
@@ -37,7 +36,7 @@ def our_epoch(data: str, job: Job, masks: int = 1) -> Work:
     dataset: Images = MaskedImages(files, MAEConfig(encoder=model), PretrainAugment(masks=masks))
     if job == "finetune":
         augment = AugmentConfig(rand_augment=POLICY, erase=0.25, mixup=0.8, cutmix=1)
-        dataset = AugmentedImages(files, read_labels(files), model, augment, seed=0)
+        dataset = AugmentedImages(files, read_labels(files), model, augment)
 
     sampler = BatchSampler(len(files), len(files), seed=0, repeats=masks)
 

@@ -13,12 +13,11 @@ from mae.config import MAEConfig
 from mae.settings import PretrainConfig
 from vit.runtime.config import Precision
 from vit.runtime.device import autocast, pick_device, pick_precision
-from vit.runtime.memory import keep_freed_memory
 from vit.train.config import TrainConfig
 from vit.train.speed import measured_peak_flops, seconds_for
 from vitmae.settings import resolve
 
-from .race import OURS, Work, publish, race
+from .race import OURS, Work, keep_freed_memory, publish, race
 
 
 def transformers_mae(model: MAEConfig, attention: str = "sdpa") -> Any:
@@ -115,11 +114,11 @@ def run(
     ceiling = max(ceiling, measured_peak_flops(device, precision))
     for name, figures in results["contenders"].items():
         flops = models.get(name, models[OURS]).training_flops
-        figures["share_of_ceiling"] = round(figures["per_s"] * flops / ceiling, 3)
+        figures["mfu"] = round(figures["per_s"] * flops / ceiling, 3)
         if name in settings and settings[name].optim.name != "adamw":
             figures["its_optimiser_adds_seconds"] = update_seconds(settings[name], train)
     setting = {"recipe": recipe, "batch_size": size, "precision": precision}
-    return setting | {"ceiling_tflops": round(ceiling / 1e12, 3)} | results
+    return setting | {"peak_tflops": round(ceiling / 1e12, 3)} | results
 
 
 if __name__ == "__main__":

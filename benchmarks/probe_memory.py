@@ -14,9 +14,9 @@ import torch
 from jsonargparse import auto_cli
 
 from vit import Classifier, ClassifierConfig, ViTConfig
-from vit.train.loop import train
 from vit.train.speed import peak_memory
-from vit.vision.downstream.classification import LabelledImages
+from vit.train.start import train
+from vit.vision.data.dataset import ImageDataset
 from vit.vision.downstream.features import ROWS_AT_ONCE, Features
 from vit.vision.downstream.probe import QuickProbe
 from vit.vision.downstream.settings import ProbeConfig
@@ -34,7 +34,7 @@ class RandomFeatures(Features):
     def __init__(self, count: int) -> None:
         names = [f"n{index * CLASSES // count:08}/{index:08}.JPEG" for index in range(count)]
         files = ImageFiles.of(Path("absent"), names)
-        super().__init__(LabelledImages(files, read_labels(files), ENCODER), ENCODER.width)
+        super().__init__(ImageDataset(files, ENCODER, None, read_labels(files)), ENCODER.width)
 
     def _write_share(self, model: Any, path: Path, evaluator: Any) -> None:
         with path.open("r+b") as file:
@@ -46,8 +46,8 @@ class RandomFeatures(Features):
 
 def build_task(images: int, held_out: int, config: ProbeConfig) -> QuickProbe:
     data, val = RandomFeatures(images), RandomFeatures(held_out)
-    model = Classifier(ClassifierConfig(ENCODER, data.images.labels.classes))
-    return QuickProbe(model, data, val, config)
+    model = Classifier(ClassifierConfig(ENCODER, data.images.classes))
+    return QuickProbe(model, data, val, config, None)
 
 
 def run(images: int = 1_281_167, held_out: int = 2000, steps: int = 50) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from vit.runtime.allocator import keeping_freed_memory
 from vit.runtime.device import device_name
 from vit.train.speed import peak_memory, seconds_for
 
@@ -78,6 +79,14 @@ def _serve(
         time.sleep(0.05)  # until our threads stop spinning
         line.send(seconds)
     line.send(peak_memory(device))
+
+
+_held = ExitStack()
+
+
+def keep_freed_memory() -> None:
+    """Give this process the allocator settings that vitmae's own calls run under."""
+    _held.enter_context(keeping_freed_memory())
 
 
 def publish(results: dict[str, Any]) -> None:

@@ -11,8 +11,7 @@ from jsonargparse import auto_cli
 from vit.data.samplers import TokenBatchSampler
 from vit.runtime.config import Precision
 from vit.runtime.device import autocast, pick_device, pick_precision
-from vit.runtime.distributed import World
-from vit.runtime.memory import keep_freed_memory
+from vit.runtime.world import World
 from vit.text.translation.config import TranslatorConfig
 from vit.text.translation.data.corpus import Corpus
 from vit.text.translation.model import EncoderDecoder
@@ -23,7 +22,7 @@ from vit.train.config import OptimConfig, TrainConfig
 from vit.train.setup import set_up
 
 from .marian import marian, random_corpus
-from .race import OURS, Work, publish, race
+from .race import OURS, Work, keep_freed_memory, publish, race
 
 SMOOTHING = 0.1
 

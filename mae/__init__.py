@@ -1,15 +1,20 @@
-"""The masked autoencoder of He et al. (2021)."""
+"""This package is the masked autoencoder of He et al. (2021)."""
 
-from vit.lazy import lazy_exports
+import lazy_loader
 
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "MAE": ".model",
-        "MAEConfig": ".config",
-        "PretrainConfig": ".settings",
-        "load": ".convert",
-        "pretrain": ".task",
-        "random_order": ".masking",
-    },
+from vit.store.registry import KINDS, register_format, register_kind
+from vit.vision import EXPORTERS
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+register_kind("mae", "mae.convert:from_stored", "mae.task:evaluate", EXPORTERS)
+for kind in ("mae", "encoder", "classifier"):
+    KINDS[kind].exporters["mae"] = "mae.convert:write_official"
+register_format(
+    lambda stored: {"mask_token", "decoder_pred.weight"} <= stored.tensors.keys(),
+    "mae.convert:read_official",
+)
+register_format(
+    lambda stored: stored.config.get("model_type") == "vit_mae", "mae.convert:read_transformers"
 )

@@ -1,4 +1,4 @@
-"""The loop's own pretraining step, on a batch that is already on the device."""
+"""This module times the loop's own pretraining step, on a batch that is already on the device."""
 
 import statistics
 from dataclasses import asdict
@@ -29,25 +29,27 @@ class Noise(MaskedImages):
 
 
 def timed_step(model: MAEConfig, train: TrainConfig, optim: OptimConfig | None = None) -> TimedStep:
-    return TimedStep(Pretraining(MAE(model), Noise(ImageFiles.of(Path(), []), model)), train, optim)
+    return TimedStep(
+        Pretraining(MAE(model), Noise(ImageFiles.of(Path(), ["noise"]), model)), train, optim
+    )
 
 
 def bench(model: MAEConfig, train: TrainConfig) -> dict[str, Any]:
     step = timed_step(model, train)
     device, layout = step.device, step.layout
     first = seconds_for(step, device)
-    seconds_for(step, device, 2)  # on a GPU, these record the graph
+    seconds_for(step, device, 2)  # on a GPU, these capture the graph
     repeats = max(round(SECONDS_PER_ROUND / seconds_for(step, device)), 1)
     seconds = statistics.median(seconds_for(step, device, repeats) for _ in range(ROUNDS))
     memory = peak_memory(device)
-    ceiling = measured_peak_flops(device, layout.precision)
+    peak = measured_peak_flops(device, layout.precision)
     speed = layout.micro_batch / seconds
     return {
         key: asdict(layout)[key] for key in ("device", "precision", "compiled", "micro_batch")
     } | {
         "images_per_s": speed,
-        "share_of_ceiling": speed * model.training_flops / ceiling,
-        "ceiling_tflops": ceiling / 1e12,
+        "mfu": speed * model.training_flops / peak,
+        "peak_tflops": peak / 1e12,
         "peak_memory_gb": memory / 1e9,
         "first_step_seconds": first,
     }

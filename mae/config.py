@@ -1,11 +1,12 @@
-"""What an MAE is, and the settings of a pretraining run. Imports no torch."""
+"""This is what an MAE is. The module imports no torch."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 from vit.core.config import StackConfig
 from vit.errors import require
+from vit.fields import setting
 from vit.vision.config import (
     ViTConfig,
 )
@@ -15,7 +16,6 @@ Masking = Literal["random", "block", "grid"]
 
 CELLS = {"mean_colour": 1, "downsized": 4}  # along a patch's side, for the colour targets
 LEVELS = 8  # of each of their channels
-TASK = ("mask_ratio", "masking", "target", "encoder_mask_tokens", "decoys")
 
 
 def paper_decoder() -> StackConfig:
@@ -38,15 +38,27 @@ def visible_count(patches: int, mask_ratio: float) -> int:
 class MAEConfig:
     encoder: ViTConfig
     decoder: StackConfig | None = field(default_factory=paper_decoder)  # None for a linear head
-    mask_ratio: float = 0.75
-    masking: Masking = "random"
-    target: Target = "normalised"
-    encoder_mask_tokens: bool = False
-    decoys: float = 0.0
+    mask_ratio: float = setting(0.75, "Share of the patches that is hidden.")
+    masking: Masking = setting(
+        "random", "Hide patches one by one at random, in rectangles, or all but a regular grid."
+    )
+    target: Target = setting(
+        "normalised",
+        "Predict each patch's pixels, normalised by its own mean and variance or raw; or the "
+        "colour of the whole patch, or of a 4×4 copy.",
+        from_init=True,
+    )
+    encoder_mask_tokens: bool = setting(
+        False, "Give the encoder a token for each hidden patch too.", fixed=True
+    )
+    decoys: float = setting(
+        0.0, "Share of those tokens that keep their patch in training. As many get another patch."
+    )
 
     def __post_init__(self) -> None:
         encoder, decoder = self.encoder, self.decoder
         visible_count(encoder.patches, self.mask_ratio)
+        require(not encoder.registers, "An MAE's encoder cannot have registers.")
         if decoder:
             width = decoder.width
             require(width % 4 == 0, f"The decoder's width must be a multiple of 4, not {width}.")
@@ -67,11 +79,11 @@ class MAEConfig:
         return cls(
             encoder=ViTConfig(**stored["encoder"]),
             decoder=StackConfig(**stored["decoder"]) if stored["decoder"] else None,
-            **{name: stored[name] for name in TASK if name in stored},
+            **{f.name: stored[f.name] for f in fields(cls) if f.metadata and f.name in stored},
         )
 
     def scaled(self, share: float) -> "MAEConfig":
-        """For images of about this share of the size, with a patch to see and one to predict."""
+        """Return the config for about this share of the size, if a patch is left to see."""
         side = self.encoder.patch_size
         rows, columns = (max(round(share * patches), 1) for patches in self.encoder.grid)
         if rows * columns * (1 - self.mask_ratio) < 1:
@@ -86,13 +98,13 @@ class MAEConfig:
 
     @property
     def predicted_values(self) -> int:
-        """For each patch."""
+        """Count the values that are predicted for each patch."""
         cells = CELLS.get(self.target)
         return cells**2 * LEVELS**self.encoder.channels if cells else self.encoder.patch_values
 
     @property
     def training_flops(self) -> int:
-        """Matrix operations for one training image, forward and back, in the published code."""
+        """Count the published code's matrix operations for one image, forward and back."""
         encoder, decoder = self.encoder, self.decoder
         seen = 1 + (encoder.patches if self.encoder_mask_tokens else self.visible)
         total = encoder.flops(seen) + 2 * encoder.patches * encoder.patch_values * encoder.width

@@ -1,6 +1,8 @@
-"""Loads an MAE from our own files or another library's, and adapts it to new images."""
+"""This module loads an MAE from our files or another library's, and adapts it to new images."""
 
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,22 +10,50 @@ import torch
 from einops import reduce, repeat
 
 from vit.console import log
+from vit.data.dataset import Indices
 from vit.errors import require
-from vit.store.models import Stored
-from vit.vision.convert import state_dict
+from vit.inputs import ModelSource
+from vit.store.keys import prefixed, renamed
+from vit.store.stored import Stored
+from vit.vision.convert import hf, state_dict
 from vit.vision.convert.adapt import adapt_encoder, adapt_positions
 from vit.vision.convert.loading import read_vit
+from vit.vision.heads import Encoder
 
 from .config import CELLS, MAEConfig, Target, paper_decoder
-from .masking import random_order
+from .masking import mask_order
 from .model import MAE
+from .targets import target_named
 
 KIND = "mae"
 
 
-def load(model: str | Path) -> MAE:
-    """From a run folder, a model folder, a file or a Hub name; in evaluation mode."""
-    return from_stored(read_vit(model))
+def load(model: ModelSource) -> MAE:
+    """Load a run folder, a model folder, a file or a Hub name, in evaluation mode."""
+    return model if isinstance(model, MAE) else from_stored(read_vit(model))
+
+
+def read_official(stored: Stored) -> Stored:
+    return _with_decoder(stored, state_dict.read)
+
+
+def read_transformers(stored: Stored) -> Stored:
+    names = {r"^decoder\.decoder_layers\.": "decoder_blocks.", r"^decoder\.": ""}
+    theirs = replace(stored, tensors=hf.with_timm_names(renamed(stored.tensors, names)))
+    return _with_decoder(theirs, partial(hf.read, usual_statistics=()))
+
+
+def _with_decoder(stored: Stored, read_encoder: Callable[[Stored], Stored]) -> Stored:
+    rules = {"^mask_token": "decoder.mask_token", "^decoder_": "decoder."}
+    tensors = renamed(stored.tensors, rules)
+    decoder = {name: tensor for name, tensor in tensors.items() if name.startswith("decoder.")}
+    encoder = read_encoder(
+        replace(stored, tensors={k: v for k, v in tensors.items() if k not in decoder})
+    )
+    if not decoder:
+        return encoder
+    config = encoder.config | {"kind": KIND, "source": stored.config}
+    return Stored(stored.name, config, prefixed("encoder.", encoder.tensors) | decoder)
 
 
 def from_stored(stored: Stored) -> MAE:
@@ -37,12 +67,13 @@ def from_stored(stored: Stored) -> MAE:
     model = stored.build(lambda: MAE(MAEConfig.from_dict(settings)))
     if settings["target"] is None:
         model.config.target = _infer_target(model)
+        model.target = target_named(model.config.target)
         log(f"{stored.name} does not state its target. It predicts {model.config.target} pixels.")
     return model
 
 
 def adapted(model: MAE, config: MAEConfig) -> MAE:
-    """The same weights under `config`, which may have another image size or channel count."""
+    """Return the same weights under `config`, which may have another size or other channels."""
     if config == model.config:
         return model
     old, new = model.config.encoder, config.encoder
@@ -61,8 +92,11 @@ def adapted(model: MAE, config: MAEConfig) -> MAE:
     return result
 
 
-def write_official(model: MAE, path: Path) -> None:
-    """Encoder and decoder, as the official code's pretraining saves them."""
+def write_official(model: MAE | Encoder, path: Path) -> None:
+    """Write a model as the official code saves it. An MAE keeps its decoder."""
+    if not isinstance(model, MAE):
+        state_dict.write(model, path)
+        return
     config = model.config
     if config.encoder_mask_tokens or config.target in CELLS:
         state_dict.write(model.encoder, path)
@@ -76,7 +110,7 @@ def write_official(model: MAE, path: Path) -> None:
 
 
 def _decoder_settings(stored: Stored) -> dict[str, Any]:
-    """For another library's file, what it says or shows of the decoder and the task."""
+    """Return what another library's file says or shows of the decoder and the task."""
     source, first = stored.config["source"], "decoder.blocks.0.mlp.fc1.weight"
     require(first in stored.tensors, f"{stored.name} lacks tensors: {first}.")
     decoder = state_dict.stack_shape(stored.tensors, "decoder.blocks.") | {
@@ -96,7 +130,8 @@ def _infer_target(model: MAE) -> Target:
     encoder = model.config.encoder
     shades = torch.tensor([40, 215], dtype=torch.uint8)[:, None, None, None]
     images = shades.expand(-1, encoder.channels, *encoder.image_size)
-    order, visible = random_order(encoder.patches, 2), model.config.visible
+    visible = model.config.visible
+    order = mask_order("random", encoder.grid, visible, Indices.of([0, 1]))
     predicted = model.predict(images, order)[torch.arange(2)[:, None], order[:, visible:]]
     shown, drawn = (x.mean(dim=(1, 2)).diff() for x in (model.encoder.patchify(images), predicted))
     return "raw" if drawn > shown / 4 else "normalised"

@@ -1,4 +1,4 @@
-"""From the encoder's tokens to a prediction for each patch. Shapes as in `mae.model`.
+"""A decoder predicts each patch from the encoder's tokens. Shapes are as in `mae.model`.
 
 Each decoder takes `encoded` [B, 1 + V, D], an `order` and the images' `grid`, and predicts the
 patches `order[:, first:]`. Attention does not care for order, so the tokens stay shuffled, and
@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vit.core.block import Stack, init_linear_layers
+from vit.core.fusion import CompileRegion
 from vit.vision.model import learned_token, position_table, stretch_table
 
 from .config import MAEConfig
@@ -18,7 +19,7 @@ Grid = tuple[int, int]
 
 
 class Decoder(nn.Module):
-    """The paper's: mask tokens join the encoded ones, and all attend to all."""
+    """In the paper's decoder, mask tokens join the encoded ones, and all attend to all."""
 
     def __init__(self, config: MAEConfig) -> None:
         super().__init__()
@@ -27,13 +28,14 @@ class Decoder(nn.Module):
         self.embed = nn.Linear(config.encoder.width, width)
         self.mask_token = learned_token(width)
         self.pos_embed = position_table(config.encoder.grid, width)
+        self.fused = CompileRegion()
         self.blocks = Stack(config.decoder)
         self.norm = nn.LayerNorm(width, config.decoder.norm_eps)
         self.pred = nn.Linear(width, config.predicted_values)
         init_linear_layers(self)
 
     def forward(self, encoded: Tensor, order: Tensor, grid: Grid, first: int) -> Tensor:
-        x = self.tokenise(encoded, order, grid)
+        x = self.fused(self.tokenise, encoded, order, grid)
         return self.pred(self.norm(self.blocks(x, first=1 + first)))  # [B, N - first, P]
 
     def tokenise(self, encoded: Tensor, order: Tensor, grid: Grid) -> Tensor:  # [B, 1 + N, D]
@@ -44,7 +46,7 @@ class Decoder(nn.Module):
 
 
 class LinearHead(nn.Module):
-    """For an encoder that has a token for every patch."""
+    """This decoder is for an encoder that has a token for every patch."""
 
     def __init__(self, config: MAEConfig) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Which patches are hidden. Shapes: B batch, N patches.
+"""This module decides which patches are hidden. Shapes: B batch, N patches.
 
 A mask is given as an *order*: a permutation of an image's patch numbers. The encoder sees the
 first few, and the decoder predicts the rest, which come in random order.
@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from vit.data.dataset import Indices
-from vit.data.randomness import random_bits, uniform
 
 from .config import Masking
 
@@ -23,34 +22,36 @@ MAX_BLOCKS = 64  # what they leave to hide is hidden at random
 DITHER = np.array([[0, 2], [3, 1]])  # Bayer's order, which spreads any share of a grid evenly
 
 
-def random_order(patches: int, indices: Indices | int, seed: int = 0) -> Tensor:  # [B, patches]
-    """A uniformly random order for each sample of `indices`, or for that many images."""
-    if isinstance(indices, int):
-        indices = Indices.of(np.arange(indices))
-    return torch.from_numpy(
-        random_bits(seed, "mask", indices.epochs, indices.samples, patches).argsort()
-    )
+def random_order(patches: int, batch: int, generator: torch.Generator | None = None) -> Tensor:
+    """Draw fresh masks [batch, patches], from torch's global generator unless one is given."""
+    device = generator.device if generator else None
+    return torch.rand(batch, patches, generator=generator, device=device).argsort()
 
 
 def mask_order(
-    masking: Masking, grid: tuple[int, int], visible: int, indices: Indices, seed: int = 0
+    masking: Masking, grid: tuple[int, int], visible: int, indices: Indices
 ) -> Tensor:  # [B, N]
-    order = random_order(math.prod(grid), indices, seed)
+    order = torch.from_numpy(indices.bits("mask", math.prod(grid)).argsort())
     if masking == "random":
         return order
     if masking == "block":
-        lateness = _blocks(grid, order.shape[1] - visible, indices, seed).astype(np.int64)
+        lateness = _blocks(grid, order.shape[1] - visible, indices).astype(np.int64)
     else:
-        lateness = _dither(grid, indices, seed)
-    ranks = torch.from_numpy(lateness).gather(1, order).argsort(stable=True).argsort()
+        lateness = _dither(grid, indices)
+    return hiding_highest(torch.from_numpy(lateness), order, visible)
+
+
+def hiding_highest(scores: Tensor, order: Tensor, visible: int) -> Tensor:  # all [B, N]
+    """Rearrange a random `order` to hide the patches with the highest scores. It settles ties."""
+    ranks = scores.gather(1, order).argsort(stable=True).argsort()
     return order.gather(1, (ranks >= visible).byte().argsort(stable=True))
 
 
-def _blocks(grid: tuple[int, int], count: int, indices: Indices, seed: int) -> NDArray[np.bool_]:
-    """[B, N]: rectangles, until `count` patches are hidden. The last one is cut short."""
+def _blocks(grid: tuple[int, int], count: int, indices: Indices) -> NDArray[np.bool_]:
+    """Draw rectangles on [B, N], until `count` patches are hidden. The last one is cut short."""
     rows, columns = np.divmod(np.arange(math.prod(grid)), grid[1])
     hidden, least = np.zeros((len(indices), len(rows)), bool), LEAST_BLOCK_SHARE * len(rows)
-    numbers = uniform(seed, "blocks", indices.epochs, indices.samples, 4 * MAX_BLOCKS)
+    numbers = indices.uniform("blocks", 4 * MAX_BLOCKS)
     for size, shape, down, across in numbers.T.reshape(MAX_BLOCKS, 4, -1, 1):
         missing = count - hidden.sum(axis=1, keepdims=True)
         if not missing.any():
@@ -68,8 +69,8 @@ def _blocks(grid: tuple[int, int], count: int, indices: Indices, seed: int) -> N
     return hidden
 
 
-def _dither(grid: tuple[int, int], indices: Indices, seed: int) -> NDArray[np.int64]:
-    """[B, N], in which the lowest quarter is one patch of every 2 × 2, at a random offset."""
-    offsets = (4 * uniform(seed, "grid", indices.epochs, indices.samples, 2)).astype(np.int64)
+def _dither(grid: tuple[int, int], indices: Indices) -> NDArray[np.int64]:
+    """Return [B, N] scores, whose lowest quarter is one patch of every 2 × 2."""
+    offsets = (4 * indices.uniform("grid", 2)).astype(np.int64)
     y, x = np.indices(grid).reshape(2, 1, -1) + offsets.T[..., None]
     return 4 * DITHER[y % 2, x % 2] + DITHER[y // 2 % 2, x // 2 % 2]

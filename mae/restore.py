@@ -1,4 +1,4 @@
-"""Turns normalised predictions back into pixels, without a look at the hidden patches.
+"""This module turns normalised predictions back into pixels, without a look at the hidden patches.
 
 A model trained on normalised pixels predicts a patch's pattern, but not its brightness or
 contrast. Taking those from the original would leak the answer into the picture. Here contrast is
@@ -42,7 +42,7 @@ def restore_statistics(
 def _fill(
     known: Tensor, visible: Tensor, before: Tensor, after: Tensor, steps: Tensor, patches: int
 ) -> Tensor:  # [N, 1]
-    """The values x, `known` at `visible`, for which x[after] - x[before] is nearest `steps`."""
+    """Return the values x, `known` at `visible`, whose x[after] - x[before] is nearest `steps`."""
     laplacian, pull = torch.zeros(patches, patches), torch.zeros(patches, 1)
     for here, there, sign in ((after, before, 1), (before, after, -1)):
         laplacian[here, there] = -1

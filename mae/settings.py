@@ -1,63 +1,44 @@
 """These are the settings of `vitmae pretrain`. This module imports no torch."""
 
 from dataclasses import dataclass, field, replace
-from types import SimpleNamespace
 
 from vit.errors import require, require_positive
+from vit.fields import overrides_in, overriding, require_fits_init, require_same, setting
 from vit.train.config import RunConfig
-from vit.vision.config import (
-    CropConfig,
-    MonitorConfig,
-    ViTOptions,
-    require_same_weights,
-    without_none,
-)
+from vit.vision.config import CropConfig, MonitorConfig, ViTOptions
 
-from .config import CELLS, TASK, MAEConfig, Masking, Target, paper_decoder
+from .config import CELLS, MAEConfig, paper_decoder
 
 
-@dataclass(kw_only=True)
+@overriding(MAEConfig)
 class MAEOptions(ViTOptions):
     """Model. What is left unset comes from --init, or else from the paper
 
     Args:
-        decoder_width: Token width of the decoder: 512.
-        decoder_depth: Blocks in the decoder: 8. With 0, it is a linear head.
-        decoder_heads: Attention heads in the decoder: 16.
-        mask_ratio: Share of the patches that is hidden: 0.75.
-        masking: Hide patches one by one at random, in rectangles, or all but a regular grid.
-        target: Each patch's pixels, normalised by its own mean and variance or raw; or the colour
-            of the whole patch, or of a 4×4 copy.
-        encoder_mask_tokens: Give the encoder a token for each hidden patch too: false.
-        decoys: Share of those that keep their patch in training. As many get another one: 0.
+        decoder_width: Width of a token in the decoder.
+        decoder_depth: Number of blocks in the decoder. With 0, it is a linear head.
+        decoder_heads: Number of attention heads in the decoder.
     """
 
-    decoder_width: int | None = None
-    decoder_depth: int | None = None
-    decoder_heads: int | None = None
-    mask_ratio: float | None = None
-    masking: Masking | None = None
-    target: Target | None = None
-    encoder_mask_tokens: bool | None = None
-    decoys: float | None = None
+    decoder_width: int | None = setting(None, fixed=True)
+    decoder_depth: int | None = setting(None, fixed=True)
+    decoder_heads: int | None = setting(None, fixed=True)
 
     def mae(self, init: MAEConfig | None = None) -> MAEConfig:
-        shape = without_none(
-            {"width": self.decoder_width, "depth": self.decoder_depth, "heads": self.decoder_heads}
-        )
-        task = without_none({name: getattr(self, name) for name in TASK})
+        sizes = {name: getattr(self, f"decoder_{name}") for name in ("width", "depth", "heads")}
+        shape = {name: size for name, size in sizes.items() if size is not None}
+        task = overrides_in(self, MAEConfig)
         if init is None:
             if self.decoder_depth == 0:
                 task = {"encoder_mask_tokens": True} | task
                 return MAEConfig(encoder=self.encoder(), decoder=None, **task)
             decoder = replace(paper_decoder(), **shape)
             return MAEConfig(encoder=self.encoder(), decoder=decoder, **task)
-        before = init.decoder or SimpleNamespace(width=None, depth=0, heads=None)
-        require_same_weights(shape, before, tuple(shape), "model.decoder_")
-        fixed: tuple[str, ...] = ("encoder_mask_tokens",)
-        if {self.target, init.target} & CELLS.keys():
-            fixed += ("target",)
-        require_same_weights(without_none(vars(self)), init, fixed, "model.")
+        for name, size in shape.items():
+            require_same(f"model.decoder_{name}", size, getattr(init.decoder, name, 0))
+        require_fits_init(task, init)
+        if {target := task.get("target", init.target), init.target} & CELLS.keys():
+            require_same("model.target", target, init.target)
         return replace(init, encoder=self.encoder(init.encoder), **task)
 
 
@@ -90,6 +71,12 @@ class PretrainAugment(CropConfig):
 class PretrainConfig(RunConfig):
     """Pretrain a masked autoencoder"""
 
+    FREE_SETTINGS = (*RunConfig.FREE_SETTINGS, "monitor")
+
+    # These three are functions, and can be given from Python alone.
+    loss: str | None = field(default=None, metadata={"python_only": True})
+    mask: str | None = field(default=None, metadata={"python_only": True})
+    transform: str | None = field(default=None, metadata={"python_only": True})
     model: MAEOptions = field(default_factory=MAEOptions)
     augment: PretrainAugment = field(default_factory=PretrainAugment)
     monitor: MonitorConfig = field(default_factory=MonitorConfig)

@@ -141,3 +141,17 @@ def write_pairs(prefix, pairs, languages=("en", "de")):
     for language, lines in zip(languages, zip(*pairs, strict=True), strict=True):
         Path(f"{prefix}.{language}").write_bytes("".join(f"{line}\n" for line in lines).encode())
     return prefix
+
+
+def on_call(monkeypatch, owner, name, number, action):
+    """Run `action` at the start of one call of a method. Returns the list of calls."""
+    original, calls = getattr(owner, name), []
+
+    def wrapped(*arguments, **keywords):
+        calls.append(arguments)
+        if len(calls) == number:
+            action(*arguments)
+        return original(*arguments, **keywords)
+
+    monkeypatch.setattr(owner, name, wrapped)
+    return calls

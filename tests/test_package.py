@@ -2,6 +2,7 @@ import ast
 import graphlib
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -82,3 +83,9 @@ def test_a_wheel_built_from_a_git_url_pretrains_outside_the_checkout(tmp_path, p
     arguments = [sys.executable, "-S", site / "bin/vitmae", "pretrain", *settings]
     subprocess.run(arguments, check=True, cwd=tmp_path, env=os.environ | {"PYTHONPATH": path})
     assert losses(tmp_path / "run") == losses(pretrained)
+
+
+def test_vit_does_not_know_the_package_above_it():
+    for module, path in SOURCES.items():
+        if module.startswith("vit."):
+            assert not re.search(r"(?<![a-z])mae\b", path.read_text()), module

@@ -1,46 +1,31 @@
-"""The command line: a thin layer over the calls in this package."""
+"""The command line is a thin layer over the calls in this package."""
 
 import inspect
 import io
+import logging
 import os
 import signal
 import sys
+import time
+import traceback
+import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
 from importlib.metadata import version
 from itertools import chain
+from pkgutil import resolve_name
 from typing import Any
 
-from mae.settings import PretrainConfig
 from vit.console import log
-from vit.errors import Stopped, UserError, require
-from vit.text.lm.settings import LanguageModellingConfig
-from vit.text.translation.settings import TranslationConfig
-from vit.train.config import RunConfig
-from vit.vision.downstream.settings import FinetuneConfig, ProbeConfig
+from vit.errors import PeerFailed, Stopped, UserError, require
 
-from .commands.bench import bench
-from .commands.datasets import check, pack
-from .commands.demo import demo
-from .commands.evaluation import evaluate
-from .commands.generation import fill_mask, generate
-from .commands.inference import classify, embed
-from .commands.models import export
-from .commands.pictures import align, reconstruct, report, visualize
-from .commands.training import finetune, pretrain, probe, train_lm, train_translator
-from .commands.translation import translate_file
-from .flags import call_parser, parse_flags, suggest, training_flags, with_json_flag
-from .output import (
-    show_findings,
-    show_labels,
-    show_metrics,
-    show_predictions,
-    show_stream,
-    show_translations,
-    table,
-)
-from .settings import list_recipes, recipe_path
+from . import output
+from .flags import call_parser, parse_flags, suggest, with_json_flag
 
-Command = Callable[[str, Sequence[str]], None]
+Call = Callable[..., Any]
+SECONDS_FOR_THE_CAUSE = 2  # a launcher kills all ranks once one has ended
 
 
 def recipes(name: str | None = None) -> str:
@@ -49,114 +34,135 @@ def recipes(name: str | None = None) -> str:
     Args:
         name: The recipe to print.
     """
+    from .settings import list_recipes, recipe_path
+
     if name:
         return recipe_path(name).read_text(encoding="utf-8").rstrip()
-    return table(list_recipes())
+    return output.table(list_recipes())
 
 
-def _trains(call: Callable[..., Any], kind: type[RunConfig]) -> Command:
-    def run(prog: str, flags: Sequence[str]) -> None:
-        arguments = training_flags(prog, call, kind, flags)
-        as_json = arguments.pop("json", False)
-        result = call(**arguments)
-        show_metrics(
-            result.metrics | {"model": str(result.model), "report": str(result.report)}, as_json
-        )
+def _trains(settings: str, call: Call, prog: str, flags: Sequence[str]) -> None:
+    from .training_flags import training_flags
 
-    return _described(run, call)
-
-
-def _prints(call: Callable[..., Any], positional: str | None = None) -> Command:
-    def run(prog: str, flags: Sequence[str]) -> None:
-        print(call(**vars(parse_flags(call_parser(prog, call, positional=positional), flags))))
-
-    return _described(run, call)
+    arguments = training_flags(prog, call, resolve_name(settings), flags)
+    as_json = arguments.pop("json", False)
+    result = call(**arguments)
+    paths = {"model": str(result.model), "report": str(result.report)}
+    try:
+        output.show_metrics(result.metrics | paths, as_json)
+        sys.stdout.flush()
+    except OSError:  # the run is complete, and its folder has all of this
+        _discard_output()
 
 
-def _continues(call: Callable[..., Any]) -> Command:
-    def run(prog: str, flags: Sequence[str]) -> None:
-        arguments = vars(parse_flags(call_parser(prog, call, positional="text"), flags))
-        show_stream(chain([arguments["text"]], call(**arguments)))
+def _prints(call: Call, prog: str, flags: Sequence[str], positional: str | None = None) -> None:
+    print(call(**vars(parse_flags(call_parser(prog, call, positional=positional), flags))))
 
-    return _described(run, call)
+
+def _continues(call: Call, prog: str, flags: Sequence[str]) -> None:
+    arguments = vars(parse_flags(call_parser(prog, call, positional="text"), flags))
+    output.show_stream(chain([arguments["text"]], call(**arguments)))
 
 
 def _reports(
-    call: Callable[..., Any], show: Callable[[Any, bool], None], positional: str | None = None
-) -> Command:
-    def run(prog: str, flags: Sequence[str]) -> None:
-        parser = with_json_flag(call_parser(prog, call, positional=positional))
-        arguments = vars(parse_flags(parser, flags))
-        as_json = arguments.pop("json")
-        show(call(**arguments), as_json)
-
-    return _described(run, call)
-
-
-def _writes(call: Callable[..., Any], positional: str | None = None) -> Command:
-    def run(prog: str, flags: Sequence[str]) -> None:
-        arguments = vars(parse_flags(call_parser(prog, call, ["out"], positional), flags))
-        call(**arguments)
-        print(arguments["out"])
-
-    return _described(run, call)
+    show: Callable[[Any, bool], None],
+    call: Call,
+    prog: str,
+    flags: Sequence[str],
+    positional: str | None = None,
+) -> None:
+    parser = with_json_flag(call_parser(prog, call, positional=positional))
+    arguments = vars(parse_flags(parser, flags))
+    as_json = arguments.pop("json")
+    show(call(**arguments), as_json)
 
 
-def _described(command: Command, call: Callable[..., Any]) -> Command:
-    command.__doc__ = (inspect.getdoc(call) or "").partition("\n")[0]
-    return command
+def _writes(call: Call, prog: str, flags: Sequence[str], positional: str | None = None) -> None:
+    arguments = vars(parse_flags(call_parser(prog, call, ["out"], positional), flags))
+    call(**arguments)
+    print(arguments["out"])
 
 
-COMMANDS: dict[str, Command] = {
-    "demo": _prints(demo),
-    "pretrain": _trains(pretrain, PretrainConfig),
-    "probe": _trains(probe, ProbeConfig),
-    "finetune": _trains(finetune, FinetuneConfig),
-    "train-translator": _trains(train_translator, TranslationConfig),
-    "train-lm": _trains(train_lm, LanguageModellingConfig),
-    "evaluate": _reports(evaluate, show_metrics),
-    "classify": _reports(classify, show_labels),
-    "translate": _reports(translate_file, show_translations),
-    "generate": _continues(generate),
-    "fill-mask": _reports(fill_mask, show_predictions, positional="text"),
-    "embed": _writes(embed),
-    "reconstruct": _writes(reconstruct),
-    "visualize": _writes(visualize),
-    "align": _writes(align, positional="text"),
-    "report": _prints(report, positional="runs"),
-    "export": _writes(export),
-    "check": _reports(check, show_findings),
-    "pack": _writes(pack),
-    "recipes": _prints(recipes, positional="name"),
-    "bench": _reports(bench, show_metrics),
+# Each command runs the call of the same name, which is imported only then.
+COMMANDS: dict[str, Callable[[Call, str, Sequence[str]], None]] = {
+    "demo": _prints,
+    "pretrain": partial(_trains, "mae.settings:PretrainConfig"),
+    "probe": partial(_trains, "vit.vision.downstream.settings:ProbeConfig"),
+    "finetune": partial(_trains, "vit.vision.downstream.settings:FinetuneConfig"),
+    "train-translator": partial(_trains, "vit.text.translation.settings:TranslationConfig"),
+    "train-lm": partial(_trains, "vit.text.lm.settings:LanguageModellingConfig"),
+    "evaluate": partial(_reports, output.show_metrics),
+    "classify": partial(_reports, output.show_labels),
+    "translate": partial(_reports, output.show_translations),
+    "generate": _continues,
+    "fill-mask": partial(_reports, output.show_predictions, positional="text"),
+    "embed": _writes,
+    "reconstruct": _writes,
+    "visualize": _writes,
+    "align": partial(_writes, positional="text"),
+    "report": partial(_prints, positional="runs"),
+    "export": _writes,
+    "check": partial(_reports, output.show_findings),
+    "pack": _writes,
+    "recipes": partial(_prints, positional="name"),
+    "bench": partial(_reports, output.show_metrics),
 }
+
+
+def _call_of(command: str) -> Call:
+    name = "translate_file" if command == "translate" else command.replace("-", "_")
+    return recipes if name == "recipes" else getattr(import_module(__package__), name)
 
 
 def dispatch(arguments: Sequence[str]) -> None:
     name, *flags = arguments or ["--help"]
     if name in ("-h", "--help"):
-        commands = table({name: command.__doc__ for name, command in COMMANDS.items()}, "  ")
+        jobs = {
+            name: (inspect.getdoc(_call_of(name)) or "").partition("\n")[0] for name in COMMANDS
+        }
+        commands = output.table(jobs, "  ")
         print(f"usage: vitmae COMMAND [OPTIONS]\n\n{commands}\n\nEach command has its own --help.")
     elif name == "--version":
         print(version("vitmae"))
     else:
         require(name in COMMANDS, f"There is no command {name}.{suggest(name, list(COMMANDS))}")
-        COMMANDS[name](f"vitmae {name}", flags)
+        COMMANDS[name](_call_of(name), f"vitmae {name}", flags)
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the locale cannot spell
+    for library in ("tifffile", "imagecodecs"):  # they remark on harmless oddities, file after file
+        logging.getLogger(library).disabled = True
+    warnings.filterwarnings(
+        "ignore", "Image size .* could be decompression bomb"
+    )  # we have a limit
+    is_rank = "RANK" in os.environ or "SLURM_STEP_NUM_TASKS" in os.environ
     try:
         dispatch(sys.argv[1:])
+        return
     except BrokenPipeError:  # the reader, such as `head`, has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         sys.exit(128 + signal.SIGPIPE)
-    except (UserError, OSError) as error:
-        log(f"Error: {error}")
-        sys.exit(1)
     except Stopped as stop:
-        log(str(stop))
+        if os.environ.get("RANK", "0") == "0":
+            log(str(stop))
         sys.exit(128 + stop.signal)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+    except PeerFailed:
+        time.sleep(SECONDS_FOR_THE_CAUSE)
+    except (UserError, OSError) as error:
+        log(f"Error: {error}")
+    except Exception:
+        if not is_rank:
+            raise
+        with suppress(OSError):
+            traceback.print_exc()
+    if is_rank:
+        os._exit(1)  # an orderly exit could wait for collectives that will never end
+    sys.exit(1)
+
+
+def _discard_output() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,4 +1,4 @@
-"""Command-line flags, derived from the signatures and docstrings of the Python calls."""
+"""Command-line flags follow from the signatures and docstrings of the Python calls."""
 
 import difflib
 import inspect
@@ -12,15 +12,14 @@ from docstring_parser import parse as parse_docstring
 from jsonargparse import ArgumentParser, DefaultHelpFormatter, Namespace
 
 from vit.errors import UserError, require
-from vit.train.config import RunConfig
 
 
 class Help(DefaultHelpFormatter):
-    """Shows choices and defaults, and leaves out Python's type names."""
+    """This shows choices and defaults, and leaves out Python's type names."""
 
     def _get_help_string(self, action: Any) -> str:
         text = "" if action.help in (None, "_EMPTY_HELP_") else action.help.replace("%", "%%")
-        shown = action.default not in (None, (), "==SUPPRESS==") and action.nargs != 0
+        shown = action.default not in (None, (), [], "==SUPPRESS==") and action.nargs != 0
         return f"{text} Default: %(default)s." if shown else text
 
     def _get_default_metavar_for_optional(self, action: Any) -> str:
@@ -41,7 +40,7 @@ def new_parser(prog: str = "vitmae", **options: Any) -> ArgumentParser:
 def call_parser(
     prog: str, call: Callable[..., Any], required: Sequence[str] = (), positional: str | None = None
 ) -> ArgumentParser:
-    """A flag for each parameter of `call`. A sequence takes several values after its flag."""
+    """Make a flag for each parameter of `call`. A sequence takes several values after its flag."""
     doc = parse_docstring(inspect.getdoc(call) or "")
     helps = {parameter.arg_name: parameter.description for parameter in doc.params}
     parser = new_parser(prog, description=doc.short_description)
@@ -56,8 +55,7 @@ def call_parser(
             options["required"] = True
         else:
             options["default"] = parameter.default
-        # From Python, a model may also be one that is loaded.
-        is_path = isinstance(hint, str) or Path in get_args(hint)
+        is_path = Path in get_args(hint)  # from Python, it may also be an object
         flag = name if name == positional else f"--{name}"
         parser.add_argument(flag, type=str if is_path else hint, **options)
     return parser
@@ -66,22 +64,6 @@ def call_parser(
 def with_json_flag(parser: ArgumentParser) -> ArgumentParser:
     parser.add_argument("--json", action="store_true", help="Print the results as JSON.")
     return parser
-
-
-def training_flags(
-    prog: str, call: Callable[..., Any], kind: type[RunConfig], flags: Sequence[str]
-) -> dict[str, Any]:
-    """The recipe and the settings that `flags` name, and no defaults: the recipe has its own."""
-    recipe = inspect.signature(call).parameters["config"].default
-    parser = new_parser(
-        prog,
-        usage="%(prog)s [--config RECIPE] --data DATA --out OUT [OPTIONS]",
-        description="A recipe's values replace the defaults below, and flags replace both.",
-    )
-    parser.add_argument("--config", type=str, default=recipe, help="A recipe, or a YAML file.")
-    with_json_flag(parser).add_class_arguments(kind)
-    # The file may hold `data` and `out`, so whether they are missing is not yet known.
-    return dict(parse_flags(parser, flags, defaults=False, _skip_validation=True).items())
 
 
 def parse_flags(parser: ArgumentParser, flags: Sequence[str], **options: Any) -> Namespace:

@@ -1,4 +1,4 @@
-"""Results on standard output: for people to read, or as JSON."""
+"""Results go to standard output, for people to read, or as JSON."""
 
 import json
 import os
@@ -19,15 +19,15 @@ def table(rows: dict[str, Any], indent: str = "") -> str:
     return "\n".join(printable(f"{indent}{name:{width}}  {cell}") for name, cell in cells.items())
 
 
-def show_metrics(figures: dict[str, Any], as_json: bool) -> None:
-    if os.environ.get("RANK", "0") != "0":
-        return  # under torchrun, the first rank speaks for all
+def show_metrics(metrics: dict[str, Any], as_json: bool) -> None:
+    if os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0")) != "0":
+        return  # under a launcher, the first rank speaks for all
     if as_json:
-        print(json.dumps(figures))
+        print(json.dumps(metrics))
         return
-    for name, result in figures.get("per_class", {}).items():
+    for name, result in metrics.get("per_class", {}).items():
         print(f"{result['top1']:5.1f}% of {result['count']:<6} {printable(name)}")
-    print(table({k: v for k, v in figures.items() if not isinstance(v, list | dict)}))
+    print(table({k: v for k, v in metrics.items() if not isinstance(v, list | dict)}))
 
 
 def show_findings(found: dict[str, Any], as_json: bool) -> None:

@@ -1,19 +1,5 @@
-"""Transformer blocks, the Vision Transformer and the training loop."""
+"""This package has the Transformer blocks, the Vision Transformer and the training loop."""
 
-from .errors import Stopped as Stopped
-from .errors import UserError as UserError
-from .lazy import lazy_exports
+import lazy_loader
 
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "Attention": ".core.attention",
-        "Block": ".core.block",
-        "Stack": ".core.block",
-        "StackConfig": ".core.config",
-        "Classifier": ".vision.heads",
-        "ClassifierConfig": ".vision.config",
-        "ViT": ".vision.model",
-        "ViTConfig": ".vision.config",
-    },
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

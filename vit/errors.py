@@ -1,8 +1,18 @@
-"""The exceptions that the command line shows as one message, with no traceback."""
+"""The command line shows these exceptions as one message, with no traceback."""
+
+from collections.abc import Sequence
 
 
 class UserError(Exception):
-    """Something that the user can put right: a setting, a path, a file."""
+    """The user can put this right: it is about a setting, a path or a file."""
+
+
+class PeerFailed(UserError):
+    """Another rank has failed. This has its message, which that rank prints."""
+
+
+class LostRank(UserError):
+    """The ranks could not reach one another."""
 
 
 class Stopped(Exception):
@@ -36,3 +46,15 @@ def require_known_version(path: object, version: int, newest: int) -> None:
         f"{path} has format version {version}, and this release reads up to {newest}. "
         "Upgrade vitmae to open it.",
     )
+
+
+def describe_error(error: BaseException) -> str:
+    """Return its message, after its class unless it is written for users."""
+    is_plain = isinstance(error, UserError | OSError)
+    return str(error) if is_plain else f"{type(error).__name__}: {error}"
+
+
+def some(names: Sequence[object], shown: int = 5) -> str:
+    """Return the first few names for a message, and how many more there are."""
+    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(str(name)[:80] for name in names[:shown]) + more

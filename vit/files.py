@@ -1,5 +1,6 @@
-"""Writes that a crash cannot leave half done, and a cache of them."""
+"""This module writes files so that a crash cannot leave them half done, and caches them."""
 
+import errno
 import fcntl
 import hashlib
 import os
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .errors import UserError
+from .errors import UserError, require
 
 
 @contextmanager
@@ -26,9 +27,19 @@ def atomic_write(target: Path) -> Iterator[Path]:
         for path in (*draft.glob("*"), draft):
             flush(path)
         for companion in set(staging.iterdir()) - {draft}:  # such as a large ONNX graph's weights
+            is_free = not target.with_name(companion.name).exists()
+            require(is_free, f"{target.with_name(companion.name)} exists already.")
             companion.replace(target.with_name(companion.name))
-        draft.replace(target)
+        if draft.is_dir() and target.is_dir():  # it may be someone's working directory
+            for part in draft.iterdir():
+                part.replace(target / part.name)
+        else:
+            draft.replace(target)
         flush(target.parent)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise OSError(error.errno, f"Could not write {target}: {error.strerror}") from None
+        raise
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
@@ -53,7 +64,7 @@ def digest_of(path: Path) -> str:
 
 
 def cached(kind: str, key: object, make: Callable[[Path], object]) -> Path:
-    """The file or folder that `make` writes for `key`. Of several processes, one does the work."""
+    """Return the path that `make` writes for `key`. Of several processes, one does the work."""
     path = cache_entry(kind, key)
     if not path.exists():
         with locked(path.with_name(f".{path.name}.lock")):

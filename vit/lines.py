@@ -1,4 +1,4 @@
-"""Text files and streams, as lines. Imports no torch."""
+"""This module reads text files and streams as lines. It imports no torch."""
 
 import codecs
 import gzip

@@ -1,9 +1,12 @@
-"""Work shared among threads. It suits files and image codecs, which release the GIL."""
+"""This module shares work among threads, which suits files and codecs: they release the GIL."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 from .errors import require
@@ -11,14 +14,21 @@ from .errors import require
 T = TypeVar("T")
 R = TypeVar("R")
 
+CGROUP = Path("/sys/fs/cgroup")
 MAX_THREADS = 16  # more only wait for the GIL
 ITEMS_PER_CHUNK = 32
 BYTES_PER_CHUNK = 2**24
 
 
 def cores() -> int:
+    """Count the cores that this process may use, by its affinity and its container's quota."""
     usable = getattr(os, "sched_getaffinity", None)  # macOS has none
-    return len(usable(0)) if usable else os.cpu_count() or 1
+    count = len(usable(0)) if usable else os.cpu_count() or 1
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):  # no quota is written as "max", or as -1
+            quota, period = map(int, " ".join((CGROUP / n).read_text() for n in names).split())
+            count = min(count, math.ceil(quota / period)) if quota > 0 else count
+    return count
 
 
 def map_in_threads(

@@ -1,4 +1,4 @@
-"""Progress: a live bar on a terminal, and plain lines elsewhere."""
+"""Progress is a live bar on a terminal, and plain lines elsewhere."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -46,11 +46,17 @@ class TrainingProgress:
         self._bar.update(self._task, completed=step)
 
     def report(
-        self, step: int, loss: float | None, rate: float, data_wait: float, seconds_left: float
+        self,
+        step: int,
+        loss: float | None,
+        throughput: float,
+        data_wait: float,
+        seconds_left: float,
     ) -> None:
         status = (
             f"loss {'skipped' if loss is None else format(loss, '.4f')}  "
-            f"{rate:,.{0 if rate >= 100 else 1}f} {self.unit}/s  data wait {data_wait:.0%}  "
+            f"{throughput:,.{0 if throughput >= 100 else 1}f} {self.unit}/s  data wait "
+            f"{data_wait:.0%}  "
             f"{timedelta(seconds=round(seconds_left))} left"
         )
         self._bar.update(self._task, description=status)

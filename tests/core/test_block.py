@@ -25,7 +25,7 @@ def test_attention_matches_torch(cross, explicit):
     context = torch.randn(2, 7, 16) if cross else x
     padding = torch.arange(context.shape[1]) >= torch.tensor([[3], [9]])
     with torch.set_grad_enabled(explicit):
-        got = ours(x, context if cross else None, ~padding[:, None, None])
+        got = ours(x, context=context if cross else None, mask=~padding[:, None, None])
     torch.testing.assert_close(got, theirs(x, context, context, padding)[0])
 
 
@@ -51,7 +51,7 @@ def test_block_with_cross_attention_matches_torch(norm, activation):
         mine.load_state_dict(other.state_dict())
     x, context = torch.randn(2, 5, 16), torch.randn(2, 7, 16)
     causal = torch.ones(5, 5, dtype=torch.bool).tril()
-    torch.testing.assert_close(ours(x, causal, context), theirs(x, context, ~causal))
+    torch.testing.assert_close(ours(x, mask=causal, context=context), theirs(x, context, ~causal))
 
 
 @pytest.mark.parametrize("norm", ["pre", "post"])

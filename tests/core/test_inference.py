@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from vit.core.linear import HAS_ONEDNN
+from vit.core.inference import HAS_ONEDNN
 from vit.core.onednn import prepack_int8
 
 pytestmark = pytest.mark.skipif(not HAS_ONEDNN, reason="needs an x86 build of torch")

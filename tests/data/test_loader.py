@@ -32,6 +32,18 @@ def test_large_orders_and_large_replies_do_not_block_each_other():
 
 def test_batches_need_no_room_in_dev_shm():
     with Loader(Growing(), 4 * [Indices.of([1, 2])], torch.device("cpu"), workers=2) as loader:
-        before = Path("/proc/self/maps").read_text()
-        assert len(list(loader)) == 4
-        assert "/dev/shm/torch" not in before + Path("/proc/self/maps").read_text()
+        address = next(loader._batches).tensors["wide"].data_ptr()
+        mappings = [line.split() for line in Path("/proc/self/maps").read_text().splitlines()]
+    spans = {range(*(int(end, 16) for end in span.split("-"))): rest for span, *rest in mappings}
+    (mapping,) = (rest for span, rest in spans.items() if address in span)
+    assert mapping[0] == "rw-s" and mapping[4] == "/dev/zero"  # shared, and anonymous
+
+
+def test_a_batch_may_have_any_structure():
+    class Nested:
+        def load(self, indices):
+            return Batch([torch.tensor(len(indices)), {"names": ["a"], "x": torch.zeros(0, 2)}], {})
+
+    with Loader(Nested(), [Indices.of([1, 2])], torch.device("cpu"), workers=1) as loader:
+        count, rest = next(loader)
+    assert (count, rest["names"], rest["x"].shape) == (2, ["a"], (0, 2))

@@ -13,7 +13,7 @@ import torch
 import vitmae
 from benchmarks import soak
 from mae.task import Pretraining
-from tests.helpers import assert_same_run, rows, tiny
+from tests.helpers import assert_same_run, on_call, rows, tiny
 from vit import Stopped, UserError
 from vit.data import workers
 from vit.store import checkpoint
@@ -22,20 +22,6 @@ from vit.train.logging import logs
 from vit.vision.data.dataset import Images
 from vit.vision.downstream.probe import PaperProbe
 from vit.vision.model import ViT
-
-
-def on_call(monkeypatch, owner, name, number, action):
-    """Run `action` at the start of one call of a method. Returns the list of calls."""
-    original, calls = getattr(owner, name), []
-
-    def wrapped(*arguments, **keywords):
-        calls.append(arguments)
-        if len(calls) == number:
-            action(*arguments)
-        return original(*arguments, **keywords)
-
-    monkeypatch.setattr(owner, name, wrapped)
-    return calls
 
 
 @pytest.fixture
@@ -74,10 +60,10 @@ def test_a_signal_does_not_wait_for_a_long_step(tmp_path, probing, monkeypatch, 
 def test_a_signal_cuts_an_evaluation_short(settings, pretrained, monkeypatch):
     settings["train.micro_batch"] = 2
     whole = vitmae.pretrain(**settings | {"out": settings["out"].with_name("whole")}).folder
-    calls = on_call(monkeypatch, Pretraining, "measure", 1, lambda *_: signal.raise_signal(15))
+    calls = on_call(monkeypatch, Pretraining, "eval_step", 2, lambda *_: signal.raise_signal(15))
     with pytest.raises(Stopped, match="step 8"):
         vitmae.pretrain(**settings)
-    assert len(calls) == 1
+    assert len(calls) == 2  # the first is the trial at the start
     assert_same_run(vitmae.pretrain(**settings).folder, whole)
 
 
@@ -193,9 +179,10 @@ def test_a_save_that_fails_in_the_background_stops_the_run(settings, monkeypatch
         vitmae.pretrain(
             **settings | {"train.steps": 10**4, "train.compile": False, "train.save_every": 3}
         )
-    assert [path.name for path in (settings["out"] / "checkpoints").iterdir()] == [
-        "step-00000003.safetensors"
-    ]
+    first, rescued = list_checkpoints(settings["out"] / "checkpoints")
+    assert (
+        first.name == "step-00000003.safetensors" and read_checkpoint(rescued).record["step"] >= 6
+    )
 
 
 def test_running_out_of_memory_names_the_setting(settings, pretrained, photos, monkeypatch):

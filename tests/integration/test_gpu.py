@@ -6,9 +6,10 @@ import torch
 
 import vitmae
 from mae.bench import timed_step
-from tests.helpers import losses, rows, tiny, tiny_mae, tiny_text
+from tests.helpers import losses, on_call, rows, tiny, tiny_mae, tiny_text
 from vit import UserError
 from vit.train.config import TrainConfig
+from vit.train.loop import Run
 
 pytestmark = pytest.mark.gpu
 
@@ -42,7 +43,7 @@ def test_a_cpu_run_resumes_over_nccl(tmp_path, pretrained, monkeypatch):
     )
     for name, value in {"RANK": "0", "WORLD_SIZE": "1"}.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setenv("VITMAE_RENDEZVOUS", (tmp_path / "rendezvous").as_uri())
+    monkeypatch.setenv("VITMAE_RENDEZVOUS", str(tmp_path / "rendezvous"))
     vitmae.pretrain(out / "config.yaml", out=out, train={"device": "cuda", "micro_batch": 4})
     assert losses(out) == pytest.approx(losses(pretrained), abs=1e-4)
 
@@ -160,3 +161,15 @@ def test_search_finds_what_it_does_on_the_cpu(translator, numbers, precision):
     lines = (numbers / "val.en").read_text().splitlines()
     ours = vitmae.translate(translator, lines, precision=precision, device="cuda")
     assert ours == vitmae.translate(translator, lines, device="cpu")
+
+
+def test_a_worker_that_starts_after_the_ring_is_pinned_can_write_to_it(
+    tmp_path, pretrained, photos, monkeypatch
+):
+    def kill_a_worker(run, loader):
+        assert loader._workers.ring.is_pinned
+        loader._workers._processes[0].kill()
+
+    on_call(monkeypatch, Run, "_finish_step", 1, kill_a_worker)
+    vitmae.pretrain(data=photos, out=tmp_path, **on_gpu())
+    assert losses(tmp_path) == pytest.approx(losses(pretrained), abs=1e-4)

@@ -124,3 +124,9 @@ def test_two_torchrun_agents_restart_after_a_rank_is_killed(tmp_path, photos):
     assert "Resuming from step" in log.read_text()
     vitmae.pretrain(out=tmp_path / "unbroken", **settings)
     assert losses(out) == pytest.approx(losses(tmp_path / "unbroken"), abs=1e-4)
+
+
+def test_a_wrong_network_interface_is_named(tmp_path, photos, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "nosuch0")
+    with pytest.raises(UserError, match=r"could not connect.*nosuch0"):
+        vitmae.pretrain(**tiny(data=photos, out=tmp_path, devices=2))

@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import shutil
 import time
-from datetime import timedelta
 
 import pytest
 import torch
@@ -12,8 +11,11 @@ import torch.distributed as dist
 
 import vitmae
 from mae import task
-from tests.helpers import assert_same_run, rows, tiny
-from vit.runtime import distributed
+from tests.helpers import assert_same_run, on_call, rows, tiny
+from vit.errors import UserError
+from vit.runtime.launchers import RENDEZVOUS_VARIABLE
+from vit.train.loop import Run
+from vit.vision.data.dataset import Images
 
 
 @pytest.fixture
@@ -22,7 +24,7 @@ def on_ranks(tmp_path_factory):
         def rank(number):
             torch.set_num_threads(1)
             os.environ |= {"RANK": str(number), "WORLD_SIZE": str(count)}
-            os.environ[distributed.RENDEZVOUS_VARIABLE] = meeting.as_uri()
+            os.environ[RENDEZVOUS_VARIABLE] = str(meeting)
             work()
 
         meeting, context = (
@@ -78,11 +80,63 @@ def test_a_rank_may_prepare_for_longer_than_a_step_may_take(
 ):
     find_splits = task.find_splits
 
-    def slow(*sources):
+    def slow(*sources, **options):
         time.sleep(5 * (dist.get_rank() == 0))
-        return find_splits(*sources)
+        return find_splits(*sources, **options)
 
-    monkeypatch.setattr(distributed, "STEP_TIMEOUT", timedelta(seconds=4))
     monkeypatch.setattr(task, "find_splits", slow)
-    on_ranks(2, lambda: vitmae.pretrain(**tiny(data=photos, out=tmp_path)))
+    settings = tiny(data=photos, out=tmp_path, train__timeout_minutes=4 / 60)
+    on_ranks(2, lambda: vitmae.pretrain(**settings))
     assert len(rows(tmp_path)) == 8
+
+
+@pytest.mark.parametrize(("owner", "method"), [(task.Pretraining, "forward"), (Images, "load")])
+def test_one_ranks_error_ends_both_with_its_message_and_a_save(
+    tmp_path, photos, on_ranks, monkeypatch, owner, method
+):
+    original = getattr(owner, method)
+
+    def failing(*arguments):
+        if dist.get_rank() == 1 and (tmp_path / "armed").exists():
+            raise ZeroDivisionError("planted")
+        return original(*arguments)
+
+    def work():
+        is_main = os.environ["RANK"] == "0"
+        on_call(
+            monkeypatch, Run, "_finish_step", 3, lambda *_: is_main or (tmp_path / "armed").touch()
+        )
+        with pytest.raises(UserError if is_main else ZeroDivisionError):
+            vitmae.pretrain(**tiny(data=photos, out=tmp_path / "run"))
+
+    monkeypatch.setattr(owner, method, failing)
+    monkeypatch.setattr(dist, "destroy_process_group", lambda: time.sleep(100))  # as under NCCL
+    start = time.monotonic()
+    on_ranks(2, work)
+    assert time.monotonic() - start < 30
+    assert (tmp_path / "run/checkpoints/step-00000003.safetensors").exists()
+
+
+def test_an_evaluation_that_fails_on_one_rank_costs_no_training(
+    tmp_path, photos, held_out, on_ranks, monkeypatch
+):
+    def work():
+        if os.environ["RANK"] == "1":
+            on_call(monkeypatch, task.Pretraining, "eval_step", 2, lambda *_: 1 / 0)
+        vitmae.pretrain(**tiny(data=photos, val=held_out, out=tmp_path, train__eval_every=4))
+
+    on_ranks(2, work)
+    assert [row["step"] for row in rows(tmp_path) if "val_loss" in row] == [8]
+
+
+def test_a_rank_that_hangs_in_an_evaluation_is_given_the_timeout(
+    tmp_path, photos, on_ranks, monkeypatch
+):
+    def work():
+        if os.environ["RANK"] == "0":
+            monkeypatch.setattr(task.Pretraining, "pictures", lambda _: time.sleep(4))
+        with pytest.raises(UserError, match="died, hung or cannot be reached"):
+            vitmae.pretrain(**tiny(data=photos, out=tmp_path, train__timeout_minutes=2 / 60))
+
+    on_ranks(2, work)
+    assert (tmp_path / "checkpoints/step-00000008.safetensors").exists()

@@ -15,7 +15,7 @@ from mae.masking import mask_order, random_order
 from mae.model import MAE
 from mae.pictures import reconstruct
 from mae.settings import MAEOptions, PretrainAugment
-from mae.targets import expected_colours, patch_errors
+from mae.targets import target_named
 from tests.helpers import TINY, assert_same_run, photo, randomised, tiny
 from vit.data.dataset import Indices
 from vit.data.samplers import BatchSampler
@@ -67,11 +67,11 @@ def test_colour_targets_are_the_3_bit_colours_of_a_smaller_copy(target, cells):
     classes = classes.view(2, cells, 2, cells).transpose(1, 2).reshape(1, 4, -1)
     logits = torch.randn(1, 4, cells**2, 512)
     expected = -logits.log_softmax(3).gather(3, classes[..., None]).mean(dim=(2, 3))
-    errors = patch_errors(logits.flatten(2), patchify(image), target, patchify)
-    torch.testing.assert_close(errors, expected)
+    losses = target_named(target).losses(logits.flatten(2), patchify(image), patchify)
+    torch.testing.assert_close(losses, expected.mean(dim=1))
 
     certain = 99.0 * torch.nn.functional.one_hot(classes, 512).flatten(2)
-    drawn = patchify.to_images(expected_colours(certain, cells, patchify))[0]
+    drawn = patchify.to_images(target_named(target).to_patches(certain, patchify))[0]
     enlarged = levels.repeat_interleave(8 // cells, 1).repeat_interleave(8 // cells, 2)
     assert (drawn - (32 * enlarged + 16)).abs().max() <= 1
 
@@ -141,10 +141,8 @@ def test_several_masks_share_one_decode_however_the_batch_is_cut(photos, monkeyp
 
 
 def test_images_grow_by_the_step_and_a_run_resumes_among_the_stages(tmp_path, photos, monkeypatch):
-    sides, forward = [], MAE.forward
-    monkeypatch.setattr(
-        MAE, "forward", lambda m, x, o: sides.append(x.shape[2]) or forward(m, x, o)
-    )
+    sides, forward = [], MAE.losses
+    monkeypatch.setattr(MAE, "losses", lambda m, x, o: sides.append(x.shape[2]) or forward(m, x, o))
     growth = [[0.5, 0.25], [0.7, 0.8]]
     settings = tiny(data=photos, train__save_every=5, augment__growth=growth, augment__masks=3)
     whole = vitmae.pretrain(out=tmp_path / "whole", **settings).folder

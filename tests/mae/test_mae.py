@@ -7,7 +7,7 @@ from torchvision.transforms.functional import pil_to_tensor
 
 from mae.config import visible_count
 from mae.convert import adapted
-from mae.masking import random_order
+from mae.masking import mask_order, random_order
 from mae.pictures import reconstruct
 from mae.restore import restore_statistics
 from mae.targets import patch_statistics
@@ -25,15 +25,18 @@ def test_visible_counts():
 
 
 def test_masks_are_uniform_and_follow_from_seed_epoch_and_sample():
-    order = random_order(16, 4000)
+    def order_of(indices):
+        return mask_order("random", (4, 4), 4, indices)
+
+    order = order_of(Indices.of(range(4000)))
     assert (order.sort().values == torch.arange(16)).all()
     seen = (order.argsort() < 4).float()
     assert (seen.mean(0) - 0.25).abs().max() < 0.03
     assert (seen[:, 0] * seen[:, 1]).mean() == pytest.approx(4 / 16 * 3 / 15, abs=0.015)
-    assert torch.equal(random_order(16, Indices.of([77, 5])), order[[77, 5]])
+    assert torch.equal(order_of(Indices.of([77, 5])), order[[77, 5]])
     for other in (
-        random_order(16, Indices.of([5], epoch=1)),
-        random_order(16, Indices.of([5]), seed=1),
+        order_of(Indices.of([5], epoch=1)),
+        order_of(Indices.of([5], seed=1)),
     ):
         assert not torch.equal(other[0], order[5])
 

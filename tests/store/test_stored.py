@@ -1,10 +1,13 @@
 """The files in tests/stored have the format version in their names. Never regenerate them."""
 
+import json
 import shutil
 from itertools import permutations
 
 import numpy as np
 import pytest
+import torch
+from safetensors.torch import load_file, save_file
 
 import vitmae
 from tests.helpers import NUMBERS, ROOT, rows, write_pairs
@@ -73,3 +76,14 @@ def test_a_newer_model_or_checkpoint_is_refused(monkeypatch):
     for name in ("model", "checkpoints/step-00000002.safetensors"):
         with pytest.raises(vitmae.UserError, match=r"format version 1, .* Upgrade"):
             vitmae.load(STORED / "pretrain-v1" / name)
+
+
+def test_sharded_weights_load(tmp_path):
+    folder = shutil.copytree(STORED / "finetune-v1/model", tmp_path / "model")
+    tensors = {name: t.clone() for name, t in load_file(folder / "model.safetensors").items()}
+    (folder / "model.safetensors").unlink()
+    shards = {name: f"part-{number % 2}.safetensors" for number, name in enumerate(tensors)}
+    for shard in set(shards.values()):
+        save_file({name: t for name, t in tensors.items() if shards[name] == shard}, folder / shard)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    torch.testing.assert_close(dict(vitmae.load(folder).state_dict()), tensors)

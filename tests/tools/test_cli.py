@@ -44,12 +44,16 @@ assert "torch" not in sys.modules
     assert shown.count(b"usage: vitmae") == len(COMMANDS)
 
 
-def test_using_a_model_does_not_import_the_compiler(pretrained, finetuned, translator, colours):
+def test_using_a_model_imports_neither_the_loop_nor_the_compiler(
+    pretrained, finetuned, translator, colours
+):
     script = f"""
 import sys, vitmae
-vitmae.evaluate("{pretrained}", "{colours}")
 list(vitmae.classify("{finetuned}", "{colours}"))
+vitmae.embed("{pretrained}", "{colours}")
 vitmae.translate("{translator}", "one.")
+assert "vit.train" not in sys.modules
+vitmae.evaluate("{pretrained}", "{colours}")
 assert "torch._dynamo" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
@@ -80,6 +84,7 @@ def test_the_commands_give_what_the_calls_give(cli, tmp_path, pretrained, photos
         (["--config", "mae-bsae"], "Did you mean mae-base?"),
         (["--config", "typo.yaml"], "typo.yaml:2"),
         (["--config", "broken.yaml"], "broken.yaml"),
+        (["--config", "twice.yaml"], "line 3: `train` is there twice"),
         (["--model.image_size", "100"], "do not divide images of 100×100"),
         (["--model.mask_ratio", "1"], "mask ratio"),
         (["--data", "nowhere"], "no file or folder at nowhere"),
@@ -95,6 +100,7 @@ def test_a_mistake_gets_one_message_and_leaves_no_folder(
     monkeypatch.chdir(tmp_path)
     (tmp_path / "empty").mkdir()
     (tmp_path / "typo.yaml").write_text("train:\n  epocs: 3\n")
+    (tmp_path / "twice.yaml").write_text("train:\n  epochs: 6\ntrain:\n  seed: 1\n")
     (tmp_path / "broken.yaml").write_text("train: [1,\n")
     code, out, err = cli("pretrain", "--data", photos, "--out", "run", *mistake)
     assert (code, out, err.count("Error: ")) == (1, "", 1)
@@ -131,10 +137,10 @@ def test_the_demo_draws_a_photo_that_it_did_not_train_on(cli, tmp_path):
     assert not list(tmp_path.glob("photos/train/chelsea*"))
 
 
-def test_bench_reports_a_plausible_share_of_the_ceiling(cli):
+def test_bench_reports_a_plausible_mfu(cli):
     out = cli("bench", "--config=mae-demo", "--batch_size=4", "--compile=false", "--json")[1]
     figures = json.loads(out)
-    assert 0 < figures["share_of_ceiling"] < 1
+    assert 0 < figures["mfu"] < 1
     assert figures["images_per_s"] > 0 < figures["peak_memory_gb"]
 
 
@@ -173,3 +179,15 @@ def test_every_recipe_parses_and_says_what_to_expect(cli, recipe):
     languages = {"source": "en", "target": "de"} if kind is TranslationConfig else {}
     resolve(kind, recipe, {"data": "a", "out": "b"} | languages)
     assert re.search("# (Published|Measured|Not measured)", cli("recipes", recipe)[1])
+
+
+def test_help_shows_the_default_recipes_values(cli):
+    shown = " ".join(cli("pretrain", "--help")[1].split())
+    assert "in epochs. Default: 1600." in shown and "a patch in pixels. Default: 16." in shown
+
+
+def test_a_recipe_may_be_utf16_and_have_an_empty_section(tmp_path):
+    (tmp_path / "mine.yaml").write_text("optim:\ntrain:\n  epochs: 6\n", encoding="utf-16")
+    assert (
+        resolve(PretrainConfig, tmp_path / "mine.yaml", {"data": "a", "out": "b"}).train.epochs == 6
+    )

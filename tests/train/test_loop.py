@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 import vitmae
 from tests.helpers import (
@@ -32,9 +33,27 @@ def test_the_layout_does_not_change_the_curve(tmp_path, pretrained, photos, chan
     assert losses(tmp_path) == pytest.approx(losses(pretrained), abs=tolerance, rel=0)
 
 
-def test_compiled_blocks_follow_the_eager_curve(tmp_path, pretrained, photos):
-    vitmae.pretrain(data=photos, out=tmp_path, **tiny(train__compile=True))
+@pytest.mark.parametrize("recomputed", [False, True])
+def test_compiled_blocks_follow_the_eager_curve(
+    tmp_path, pretrained, photos, monkeypatch, recomputed
+):
+    graphs, compile = [], torch.compile
+
+    def counting(graph, inputs):
+        graphs.append(graph.code)
+        return torch._dynamo.lookup_backend("aot_eager" if recomputed else "inductor")(
+            graph, inputs
+        )
+
+    torch._dynamo.reset()
+    monkeypatch.setattr(
+        torch, "compile", lambda *given, **options: compile(*given, **options, backend=counting)
+    )
+    settings = tiny(train__compile=True, train__checkpoint_activations=recomputed)
+    vitmae.pretrain(data=photos, out=tmp_path, **settings)
     assert losses(tmp_path) == pytest.approx(losses(pretrained), abs=1e-4)
+    # The encoder's two blocks share a graph. Each stack's tokens, the loss and the trial have one.
+    assert (sum("softmax" in code for code in graphs), len(graphs)) == (2, 6)
 
 
 def test_with_no_compiler_auto_goes_on_and_says_so(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from vit.runtime.distributed import World
+from vit.runtime.world import World
 from vit.train.config import OptimConfig
 from vit.train.optim.ema import WeightAverage
 from vit.train.step import INITIAL_LOSS_SCALE, Stepper
@@ -14,7 +14,7 @@ from vit.train.task import Task
 class Regression(Task):
     def __init__(self):
         torch.manual_seed(0)
-        super().__init__(nn.Linear(4, 1), data=None)
+        super().__init__(nn.Linear(4, 1), data=[0])
 
     def forward(self, batch):
         errors = (self.model(batch["x"]).float() - 1).square()
@@ -39,7 +39,7 @@ def test_unequal_micro_batches_equal_plain_adamw_on_one_batch(clip):
     groups = [{"params": [plain.weight]}, {"params": [plain.bias], "weight_decay": 0}]
     optimizer = torch.optim.AdamW(groups, 0.1, (0.9, 0.95), weight_decay=0.05)
     for x in torch.randn(5, 10, 4):
-        stepper.step([{"x": x[:1]}, {"x": x[1:]}], passes=2, rate=0.1)
+        stepper.step([{"x": x[:1]}, {"x": x[1:]}], accumulation=2, lr=0.1)
         (loss := (plain(x) - 1).square().mean()).backward()
         norm = nn.utils.clip_grad_norm_(plain.parameters(), clip or 1e9)
         optimizer.step()
@@ -91,7 +91,7 @@ def test_muon_equals_torchs_on_the_matrices_and_adamw_on_the_rest():
         torch.optim.AdamW(vectors, 0.1, (0.9, 0.95), weight_decay=0),
     )
     for x in torch.randn(4, 130):
-        stepper.step([{"x": x}], passes=1, rate=0.1)
+        stepper.step([{"x": x}], accumulation=1, lr=0.1)
         loss(plain, x).backward()
         for optimizer in optimizers:
             optimizer.step()
@@ -112,3 +112,12 @@ def test_the_last_checkpoints_are_averaged(steps, averaged):
         with average.in_use():
             so_far = [n**2 for n in averaged if n <= step] or [step**2]
             assert weight.item() == pytest.approx(sum(so_far) / len(so_far))
+
+
+def test_a_skipped_step_leaves_any_buffer_alone_and_lars_passes_over_an_unused_parameter():
+    task = Regression()
+    task.model = nn.Sequential(nn.Unflatten(1, (1, 2, 2)), nn.BatchNorm2d(1))
+    task.unused = nn.Linear(1, 1)
+    stepper, before = stepper_for(task, name="lars"), copy.deepcopy(task.state_dict())
+    stepper.step([{"x": torch.full((2, 4), torch.nan)}], 1, 0.1)
+    torch.testing.assert_close(task.state_dict(), before, rtol=0, atol=0)

@@ -1,4 +1,4 @@
-"""`vitmae bench`."""
+"""`vitmae bench` times the pretraining step."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -27,7 +27,7 @@ def bench(
         compile: Compile the blocks first, as a long run does. It takes about a minute.
         device: auto takes a GPU if there is one.
     """
-    settings = resolve(PretrainConfig, config, {"data": "unused", "out": "unused"})
+    settings = resolve(PretrainConfig, config, {"data": "unused", "out": "unwritten"})
     train = replace(settings.train, precision=precision, compile=compile, device=device)
     if batch_size is not None:
         train = replace(train, batch_size=batch_size, micro_batch=batch_size)

@@ -1,12 +1,13 @@
-"""The commands that inspect and pack a dataset. They need no torch."""
+"""These commands inspect and pack a dataset. They need no torch."""
 
 from pathlib import Path
 from typing import Any
 
 from vit.errors import require
+from vit.inputs import ImageSource
 
 
-def check(data: str | Path, workers: int | None = None) -> dict[str, Any]:
+def check(data: ImageSource, workers: int | None = None) -> dict[str, Any]:
     """Decode every image, and report counts, classes, sizes and each bad file.
 
     Args:
@@ -20,7 +21,7 @@ def check(data: str | Path, workers: int | None = None) -> dict[str, Any]:
 
 
 def pack(
-    data: str | Path, out: str | Path, short_side: int | None = None, workers: int | None = None
+    data: ImageSource, out: str | Path, short_side: int | None = None, workers: int | None = None
 ) -> Path:
     """Copy a dataset into indexed tar shards, which open at once and read fast.
 

@@ -1,4 +1,4 @@
-"""`vitmae demo`: pretraining with no data of one's own."""
+"""`vitmae demo` pretrains with no data of one's own."""
 
 import shutil
 from importlib.resources import files
@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from vit.console import log
+from vit.errors import require
+from vit.store.run_folder import RunFolder
 
 from .pictures import reconstruct
 from .training import pretrain
@@ -32,8 +34,14 @@ def demo(out: str | Path = "runs/demo", steps: int | None = None) -> Path:
     """
     out = Path(out).expanduser()
     train, held_out = out / "photos" / "train", out / "photos" / "held-out"
+    (folder := RunFolder(out)).require_usable("photos", "reconstruction.png")
+    with folder.claimed():
+        require(
+            not (out / "photos").exists() or held_out.is_dir(),
+            f"The demo would write into {out / 'photos'}. Choose another --out.",
+        )
+        held_out.mkdir(parents=True, exist_ok=True)
     _write_tiles(train)
-    held_out.mkdir(exist_ok=True)
     shutil.copyfile(_shipped(HELD_OUT_PHOTO), held_out / HELD_OUT_PHOTO)
     length: dict[str, Any] = {} if steps is None else {"train.steps": steps}
     run = pretrain("mae-demo", data=train, out=out, devices=1, **length)

@@ -1,30 +1,26 @@
-"""Scores any kind of model by its own measure. Torch is imported on call."""
+"""This call scores any kind of model by its own metrics. Torch is imported on call."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from vit.errors import UserError, require
+from vit.errors import require
+from vit.inputs import ImageSource, ModelSource
 from vit.runtime.config import Device, InferencePrecision
+from vit.store.registry import kind_named, resolved, with_registry
 from vit.text.translation.config import Search
 
 from .models import load
 
 if TYPE_CHECKING:
-    from torch import nn
-
-    from vit.data.evaluator import Evaluator
-    from vit.runtime.distributed import World
-    from vit.text.lm.model import LanguageModel
-    from vit.text.translation.translator import Translator
+    from vit.runtime.world import World
 
 Tokenize = Literal["13a", "intl", "zh", "char", "none"]
 
 
 def evaluate(
-    model: str | Path,
-    data: str | Path,
+    model: ModelSource,
+    data: ImageSource,
     precision: InferencePrecision = "fp32",
     device: Device = "auto",
     batch_size: int | None = None,
@@ -51,8 +47,8 @@ def evaluate(
         workers: Loader processes for each device. By default, a share of the cores.
         devices: Number of processes, one a device.
         source: The source language's name in the data. By default, the translator's own.
-        target: The same for the target language.
-        encoding: Of all the text that has no byte-order mark.
+        target: The target language's name in the data.
+        encoding: Encoding of the text files that have no byte-order mark.
         beam: Hypotheses that a translator follows at once. 1 is greedy.
         length_penalty: A higher one favours longer translations.
         tokenize: sacreBLEU's tokeniser; none for tokenised text. By default, the language's.
@@ -61,15 +57,19 @@ def evaluate(
     require(devices > 0, "devices must be above 0.")
     require(tokenize in (None, *get_args(Tokenize)), f"There is no tokeniser {tokenize}.")
     require(length is None or length >= 4, "length must be at least 4.")
-    text = _TextOptions(source, target, encoding, Search(beam, length_penalty), tokenize, length)
+    search = Search(beam, length_penalty)
+    options = Options(precision, source, target, encoding, search, tokenize, length)
     from vit.runtime.launch import launch
 
-    job = partial(_evaluate_rank, model, data, text, precision, batch_size, workers)
-    return launch(job, devices, device)
+    job = partial(_evaluate_rank, model, data, options, batch_size, workers)
+    return launch(with_registry(job), devices, device)
 
 
 @dataclass
-class _TextOptions:
+class Options:
+    """A kind's evaluator gets these, and uses those that apply to it."""
+
+    precision: InferencePrecision
     source: str | None
     target: str | None
     encoding: str
@@ -79,81 +79,21 @@ class _TextOptions:
 
 
 def _evaluate_rank(
-    model: str | Path,
-    data: str | Path,
-    text: _TextOptions,
-    precision: InferencePrecision,
+    model: ModelSource,
+    data: ImageSource,
+    options: Options,
     batch_size: int | None,
     workers: int | None,
     world: "World",
 ) -> dict[str, Any]:
     from vit.data.evaluator import Evaluator
-    from vit.text.lm.model import LanguageModel
-    from vit.text.translation.translator import Translator
+    from vit.store.stored import description_of
 
-    loaded = load(model)
-    # A text model's weights get the precision, so autocast has nothing to add.
-    plain = Evaluator.on(world, "fp32", batch_size, workers)
-    if isinstance(loaded, Translator):
-        loaded.model.optimize_for_inference(world.device, precision)
-        return _score_pairs(loaded, data, text, plain)
-    if precision == "int8":
-        raise UserError("--precision int8 is for translators.")
-    if isinstance(loaded, LanguageModel):
-        return _score_plain_text(
-            loaded.optimize_for_inference(world.device, precision), data, text, plain
+    with world.failing_together():
+        loaded = load(model)
+        kind = kind_named(description_of(loaded)["kind"], "The model")
+        require(
+            kind.evaluate, "The model has no decoder and no head. `vitmae probe` judges an encoder."
         )
-    return _score_images(model, loaded, data, replace(plain, precision=precision))
-
-
-def _score_images(
-    name: str | Path, model: "nn.Module", data: str | Path, evaluator: "Evaluator"
-) -> dict[str, Any]:
-    from mae.data import MaskedImages
-    from mae.model import MAE
-    from mae.task import Pretraining
-    from vit.train.task import Task
-    from vit.vision.downstream.classification import Classification, LabelledImages
-    from vit.vision.heads import Classifier
-    from vit.vision.sources.classes import read_labels
-    from vit.vision.sources.find import find_images
-
-    files = find_images(data)
-    task: Task
-    if isinstance(model, MAE):
-        task = Pretraining(model, MaskedImages(files, model.config))
-    elif isinstance(model, Classifier):
-        labels = read_labels(files, model.config.classes)
-        task = Classification(model, LabelledImages(files, labels, model.config.encoder))
-    else:
-        raise UserError(f"{name} has no decoder and no head. `vitmae probe` judges an encoder.")
-    return task.to(evaluator.world.device).score(evaluator, task.data)
-
-
-def _score_plain_text(
-    model: "LanguageModel", data: str | Path, options: _TextOptions, evaluator: "Evaluator"
-) -> dict[str, Any]:
-    from vit.text.lm.dataset import PlainText
-    from vit.text.lm.task import LanguageModelling, held_out
-
-    passages = held_out(model, PlainText(data, options.encoding), options.length)
-    return LanguageModelling(model, passages).score(evaluator, passages)
-
-
-def _score_pairs(
-    translator: "Translator", data: str | Path, options: _TextOptions, evaluator: "Evaluator"
-) -> dict[str, Any]:
-    from vit.text.translation.data.pairs import ParallelText
-    from vit.text.translation.languages import CODES, language_of
-    from vit.text.translation.task import HeldOut, Translation
-
-    own = translator.config.source, translator.config.target
-    source, target = options.source or own[0], options.target or own[1]
-    # Files may call a language anything, but not by another language's name.
-    for given, known in zip(map(language_of, (source, target)), map(language_of, own), strict=True):
-        is_other = (target, source) == own or (given != known and {given, known} <= CODES.keys())
-        require(not is_other, f"This model translates from {own[0]} to {own[1]} only.")
-    held_out = HeldOut(ParallelText(data, source, target, options.encoding), translator)
-    task = Translation(translator, held_out.corpus)
-    task.search, task.tokenize = options.search, options.tokenize
-    return task.eval().score(evaluator, held_out)
+        evaluator = Evaluator.on(world, "fp32", batch_size, workers)
+        return resolved(kind.evaluate or "")(loaded, data, evaluator, options)

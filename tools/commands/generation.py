@@ -1,22 +1,21 @@
-"""The commands that run a language model. Torch is imported on call."""
+"""These commands run a language model. Torch is imported on call."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vit.errors import require
+from vit.inputs import ModelSource
 from vit.runtime.config import Device, Precision
 from vit.text.lm.config import Sampling
 
 from .models import load_language_model
 
 if TYPE_CHECKING:
-    from vit.text.lm.model import LanguageModel
     from vit.text.lm.predict import Prediction
 
 
 def generate(
-    model: "str | Path | LanguageModel",
+    model: ModelSource,
     text: str,
     max_tokens: int = 100,
     temperature: float = 1.0,
@@ -33,8 +32,8 @@ def generate(
         text: The prompt.
         max_tokens: Most tokens to add.
         temperature: A higher one takes more risks. 0 is greedy.
-        top_k: Indices from this many of the likeliest tokens alone.
-        top_p: Indices from the fewest tokens that have this chance together.
+        top_k: Draw from this many of the likeliest tokens alone.
+        top_p: Draw from the fewest tokens that have this probability together.
         seed: Makes the draws repeat.
         precision: auto is faster where the hardware has bf16, and changes some words.
         device: auto takes a GPU if there is one.
@@ -43,11 +42,11 @@ def generate(
     sampling = Sampling(max_tokens, temperature, top_k, top_p, seed)
     from vit.text.lm import predict
 
-    return predict.generate(_loaded(model, precision, device), text, sampling)
+    return predict.generate(load_language_model(model, precision, device), text, sampling)
 
 
 def fill_mask(
-    model: "str | Path | LanguageModel", text: str, top: int = 5, device: Device = "auto"
+    model: ModelSource, text: str, top: int = 5, device: Device = "auto"
 ) -> "list[Prediction]":
     """Rank tokens for the [MASK] in a text, with a masked language model.
 
@@ -61,10 +60,4 @@ def fill_mask(
     require(top > 0, "top must be above 0.")
     from vit.text.lm import predict
 
-    return predict.fill_mask(_loaded(model, "fp32", device), text, top)
-
-
-def _loaded(
-    model: "str | Path | LanguageModel", precision: Precision, device: Device
-) -> "LanguageModel":
-    return load_language_model(model, precision, device) if isinstance(model, str | Path) else model
+    return predict.fill_mask(load_language_model(model, "fp32", device), text, top)

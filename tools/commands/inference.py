@@ -1,5 +1,6 @@
-"""The commands that run a model over images. Torch is imported on call."""
+"""These commands run a model over images. Torch is imported on call."""
 
+import zipfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -7,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from vit.errors import require
 from vit.files import atomic_write
+from vit.inputs import ImageSource, ModelSource
+from vit.results import SIGNATURE, result_path
 from vit.runtime.config import Device, Precision
 from vit.vision.config import Pool
 
@@ -17,8 +20,8 @@ if TYPE_CHECKING:
 
 
 def classify(
-    model: str | Path,
-    data: str | Path,
+    model: ModelSource,
+    data: ImageSource,
     top: int = 5,
     precision: Precision = "fp32",
     device: Device = "auto",
@@ -39,16 +42,20 @@ def classify(
     require(top > 0, "top must be above 0.")
     from vit.vision.convert.loading import classifier_from, read_vit
     from vit.vision.downstream import predict
+    from vit.vision.heads import Classifier
     from vit.vision.sources.find import find_images
 
-    files, evaluator = find_images(data), _on_one_device(device, precision, batch_size, workers)
-    classifier = classifier_from(read_vit(model)).to(evaluator.world.device)
+    files, evaluator = (
+        find_images(data, with_labels=False),
+        _on_one_device(device, precision, batch_size, workers),
+    )
+    classifier = model if isinstance(model, Classifier) else classifier_from(read_vit(model))
     return predict.classify(classifier, files, top, evaluator)
 
 
 def embed(
-    model: str | Path,
-    data: str | Path,
+    model: ModelSource,
+    data: ImageSource,
     out: str | Path | None = None,
     pool: Pool | None = None,
     precision: Precision = "fp32",
@@ -68,25 +75,27 @@ def embed(
         batch_size: Images on the device at once.
         workers: Loader processes. By default, a share of the cores.
     """
-    require(out is None or str(out).endswith(".npz"), "--out must end in .npz.")
+    path = None if out is None else result_path(out, (".npz",))
     require(pool in (None, "cls", "mean"), "pool must be cls or mean.")
     import numpy as np
 
-    from vit.vision.convert.loading import encoder_from, read_vit
+    from vit.vision.convert.loading import load_encoder
     from vit.vision.downstream import predict
     from vit.vision.sources.find import find_images
 
-    files, evaluator = find_images(data), _on_one_device(device, precision, batch_size, workers)
-    stored = read_vit(model)
-    encoder = encoder_from(stored).to(evaluator.world.device)
-    work = partial(
-        predict.embed, encoder, files, pool or stored.config.get("pool", "cls"), evaluator
+    files, evaluator = (
+        find_images(data, with_labels=False),
+        _on_one_device(device, precision, batch_size, workers),
     )
-    if out is None:
+    encoder, usual_pool = load_encoder(model)
+    work = partial(predict.embed, encoder, files, pool or usual_pool, evaluator)
+    if path is None:
         return work()
-    with atomic_write(Path(out).expanduser()) as draft:  # fails now if it cannot be written
-        arrays = work()
-        np.savez(draft, paths=arrays["paths"], features=arrays["features"])
+    with atomic_write(path) as draft:  # fails now if it cannot be written
+        arrays: dict[str, Any] = work()
+        np.savez(draft, **arrays)
+        with zipfile.ZipFile(draft, "a") as archive:
+            archive.comment = SIGNATURE.encode()
     return arrays
 
 
@@ -95,6 +104,6 @@ def _on_one_device(
 ) -> "Evaluator":
     from vit.data.evaluator import Evaluator
     from vit.runtime.device import pick_device
-    from vit.runtime.distributed import World
+    from vit.runtime.world import World
 
     return Evaluator.on(World(pick_device(device)), precision, batch_size, workers)

@@ -1,52 +1,30 @@
-"""Loading and exporting models. Torch is imported on call, so that --help is instant."""
+"""These calls load, save and export models. Torch is imported on call, so --help is instant."""
 
+import inspect
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from vit.errors import require
+from vit.errors import UserError, require
 from vit.files import atomic_write
+from vit.inputs import ModelSource, is_path
 from vit.runtime.config import Device, InferencePrecision, Precision
-from vit.text.translation.config import KIND as TRANSLATOR
+from vit.store.registry import kind_of, resolved
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from PIL.Image import Image
-    from torch import Tensor, nn
-
-    from mae.model import MAE
     from vit.text.lm.model import LanguageModel
     from vit.text.translation.translator import Translator
-    from vit.vision.heads import Classifier
     from vit.vision.model import ViT
 
 
-def load(model: str | Path) -> "MAE | Classifier | ViT | Translator | LanguageModel":
-    """The whole model in a run folder, model folder, file or Hub repository, on the CPU."""
-    from vit.store.models import read_model
+def load(model: ModelSource) -> Any:
+    """Return the whole model in a run folder, model folder, file or Hub repository, on the CPU."""
+    from vit.store.models import load_model
 
-    stored = read_model(model)
-    if stored.config.get("kind") == TRANSLATOR:
-        from vit.text.translation.translator import Translator
-
-        return Translator.from_stored(stored)
-    from vit.text.lm import convert
-
-    if convert.is_language_model(stored):
-        return convert.from_stored(stored)
-    from mae.convert import from_stored
-    from vit.vision.convert.loading import as_vit, classifier_from, encoder_from
-
-    stored = as_vit(stored)
-    if stored.config["kind"] == "mae":
-        return from_stored(stored)
-    return (
-        classifier_from(stored) if stored.config["kind"] == "classifier" else encoder_from(stored)
-    )
+    return load_model(model)
 
 
-def load_encoder(model: str | Path, **options: Any) -> "ViT":
-    """The encoder of any model. `options`, such as `image_size` or `channels`, adapt it."""
+def load_encoder(model: ModelSource, **options: Any) -> "ViT":
+    """Return a copy of any model's encoder. `options`, such as `image_size`, adapt it."""
     from vit.vision.config import ViTOptions
     from vit.vision.convert.loading import encoder_from, read_vit
 
@@ -54,97 +32,84 @@ def load_encoder(model: str | Path, **options: Any) -> "ViT":
 
 
 def load_translator(
-    model: str | Path, precision: InferencePrecision = "fp32", device: Device = "auto"
+    model: ModelSource, precision: InferencePrecision = "fp32", device: Device = "auto"
 ) -> "Translator":
-    """A translator on its device, to use many times."""
+    """Return a translator on its device, to use many times. Its weights are frozen."""
     from vit.runtime.device import pick_device
-    from vit.runtime.memory import keep_freed_memory
-    from vit.store.models import read_model
     from vit.text.translation.translator import Translator
 
-    translator = Translator.from_stored(read_model(model))
-    translator.model.optimize_for_inference(pick_device(device), precision)
-    keep_freed_memory()
-    return translator
+    require(isinstance(loaded := load(model), Translator), f"{_name(model)} is not a translator.")
+    return loaded.optimize_for_inference(pick_device(device), precision)
 
 
 def load_language_model(
-    model: str | Path, precision: Precision = "fp32", device: Device = "auto"
+    model: ModelSource, precision: Precision = "fp32", device: Device = "auto"
 ) -> "LanguageModel":
-    """A language model on its device, to use many times. Its weights are frozen."""
+    """Return a language model on its device, to use many times. Its weights are frozen."""
     from vit.runtime.device import pick_device
-    from vit.store.models import read_model
-    from vit.text.lm.convert import from_stored
+    from vit.text.lm.model import LanguageModel
 
-    return from_stored(read_model(model)).optimize_for_inference(pick_device(device), precision)
+    require(
+        isinstance(loaded := load(model), LanguageModel),
+        f"{_name(model)} is not a GPT-2, a BERT or a `train-lm` model.",
+    )
+    return loaded.optimize_for_inference(pick_device(device), precision)
 
 
-def prepare(model: "nn.Module", images: "Sequence[str | Path | Image]") -> "Tensor":
-    """Files or Pillow images as a uint8 batch, resized and cropped as `model` expects."""
-    from vit.vision.data import transforms
-    from vit.vision.heads import encoder_of
+def save(model: ModelSource, folder: str | Path) -> Path:
+    """Store a model so that every command takes it. Only a model that vitmae saved is replaced."""
+    from vit.store.models import is_our_model, read_model, save_model
 
-    return transforms.prepare(images, encoder_of(model).config)
+    target, stored = Path(folder).expanduser(), read_model(model)
+    require(
+        _is_free(target) or is_our_model(target), f"{folder} holds other files. Choose another."
+    )
+    try:
+        built = resolved(kind_of(stored).load)(stored)
+    except UserError as error:
+        raise UserError(
+            f"The model could not be loaded again, so it is not saved: {error}"
+        ) from None
+    tensors = {k: v.float() if v.is_floating_point() else v for k, v in built.state_dict().items()}
+    save_model(target, built.description(), tensors, stored.files)
+    return target
 
 
 def export(
-    model: str | Path,
-    to: Literal["timm", "hf", "mae", "onnx", "ctranslate2"],
-    out: str | Path,
-    precision: Literal["fp32", "int8"] = "fp32",
+    model: ModelSource, to: str, out: str | Path, precision: Literal["fp32", "int8"] = "fp32"
 ) -> Path:
     """Write a model in another library's format.
 
     Args:
         model: A run folder, model folder, checkpoint or Hub name.
-        to: mae (the official layout) and onnx write a file, and the others a folder. hf is
-            transformers; ctranslate2 is for translators.
+        to: The format: timm, hf (transformers), onnx or mae (the official layout) for an image
+            model, and ctranslate2 for a translator. onnx and mae are files, and the others folders.
         out: Where to write it. It must not exist yet.
-        precision: Of the weights. int8 is for ctranslate2.
+        precision: Precision of the weights. int8 is for ctranslate2.
     """
     target = Path(out).expanduser()
-    is_free = not target.exists() or (target.is_dir() and not any(target.iterdir()))
-    require(is_free, f"{out} exists already. Remove it, or choose another --out.")
+    require(_is_free(target), f"{out} exists already. Remove it, or choose another --out.")
+    from vit.store.models import read_model
+
+    stored = read_model(model)
+    kind = kind_of(stored)
     require(
-        to not in ("mae", "onnx") or not target.is_dir(), f"--to {to} writes a file, not a folder."
+        to in kind.exporters,
+        f"{stored.name} is of the kind {stored.config['kind']}, which has no export to {to}. "
+        f"Its exports are: {', '.join(kind.exporters) or 'none'}.",
     )
-    precisions = ("fp32", "int8") if to == "ctranslate2" else ("fp32",)
-    require(precision in precisions, f"--to {to} takes --precision {' or '.join(precisions)}.")
+    write, options = resolved(kind.exporters[to]), {"int8": True} if precision == "int8" else {}
+    is_taken = precision == "fp32" or (options and "int8" in inspect.signature(write).parameters)
+    require(is_taken, f"--to {to} does not take --precision {precision}.")
     with atomic_write(target) as draft:
-        if to == "ctranslate2":
-            _export_translator(model, draft, precision == "int8")
-        else:
-            _export_vit(model, to, draft)
+        write(resolved(kind.load)(stored), draft, **options)
+        require(draft.is_dir() or not target.is_dir(), f"--to {to} writes a file, not a folder.")
     return target
 
 
-def _export_translator(model: str | Path, out: Path, int8: bool) -> None:
-    from vit.store.models import read_model
-    from vit.store.names import TOKENIZER
-    from vit.text.translation import ctranslate2_format
-    from vit.text.translation.translator import Translator
-
-    translator = Translator.from_stored(read_model(model))
-    tokenizer = translator.tokenizer
-    ctranslate2_format.write(translator.model, tokenizer.pieces(range(len(tokenizer))), out, int8)
-    (out / TOKENIZER).write_bytes(tokenizer.content)
+def _is_free(path: Path) -> bool:
+    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
 
 
-def _export_vit(model: str | Path, to: str, out: Path) -> None:
-    from mae.convert import write_official
-    from mae.model import MAE
-    from vit.vision.convert import hf, onnx_format, state_dict, timm_format
-    from vit.vision.heads import Classifier
-    from vit.vision.model import ViT
-
-    formats = {"timm": timm_format, "hf": hf, "mae": state_dict, "onnx": onnx_format}
-    require(to in formats, f"--to must be one of {', '.join(formats)} or ctranslate2.")
-    loaded = load(model)
-    require(
-        isinstance(loaded, MAE | Classifier | ViT),
-        f"--to {to} is for image models. A translator exports --to ctranslate2.",
-    )
-    if isinstance(loaded, MAE) and to == "mae":
-        write_official(loaded, out)
-    else:
-        formats[to].write(loaded.encoder if isinstance(loaded, MAE) else loaded, out)
+def _name(model: ModelSource) -> str:
+    return str(model) if is_path(model) else f"The {type(model).__name__}"

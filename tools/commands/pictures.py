@@ -1,12 +1,14 @@
-"""The commands that make something to look at. Torch is imported on call."""
+"""These commands make something to look at. Torch is imported on call."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vit.errors import require
-from vit.files import atomic_write
+from vit.inputs import ImageSource, ModelSource
+from vit.results import PICTURE_SUFFIXES, result_path, save_picture
 from vit.runtime.config import Device
 
 from .models import load_encoder, load_translator
@@ -14,12 +16,10 @@ from .models import load_encoder, load_translator
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".pdf")
-
 
 def reconstruct(
-    model: str | Path,
-    data: str | Path,
+    model: ModelSource,
+    data: ImageSource,
     out: str | Path | None = None,
     mask_ratios: Sequence[float] = (),
     count: int = 8,
@@ -27,7 +27,7 @@ def reconstruct(
     tiles: int = 1,
     device: Device = "auto",
 ) -> "Image":
-    """Indices a grid of images, masked and reconstructed.
+    """Draw a grid of images, masked and reconstructed.
 
     Args:
         model: A run folder, model folder, checkpoint or Hub name.
@@ -39,15 +39,17 @@ def reconstruct(
         tiles: Cover each image with this many model inputs a side, for a larger picture.
         device: auto takes a GPU if there is one.
     """
-    _check(data, out, count, seed)
+    _check(out, count, seed)
     require(tiles > 0, "tiles must be above 0.")
     import mae
     from mae.pictures import reconstruction_grid
+    from vit.core.inference import frozen_copy
     from vit.runtime.device import pick_device
     from vit.vision.data.dataset import sample_images
     from vit.vision.sources.find import find_images
 
-    files, loaded = find_images(data), mae.load(model).to(pick_device(device))
+    files = find_images(data, with_labels=False)
+    loaded = frozen_copy(mae.load(model)).to(pick_device(device))
     height, width = loaded.config.encoder.image_size
     view = replace(loaded.config.encoder, image_size=(tiles * height, tiles * width))
     images = sample_images(files, view, count, seed)
@@ -55,8 +57,8 @@ def reconstruct(
 
 
 def visualize(
-    model: str | Path,
-    data: str | Path,
+    model: ModelSource,
+    data: ImageSource,
     out: str | Path | None = None,
     layer: int = -1,
     count: int = 6,
@@ -64,7 +66,7 @@ def visualize(
     image_size: int | None = None,
     device: Device = "auto",
 ) -> "Image":
-    """Indices an encoder's attention maps, and the principal components of its patch features.
+    """Draw an encoder's attention maps, and the principal components of its patch features.
 
     Args:
         model: A run folder, model folder, checkpoint or Hub name.
@@ -76,13 +78,16 @@ def visualize(
         image_size: A larger input than the model's own gives finer maps.
         device: auto takes a GPU if there is one.
     """
-    _check(data, out, count, seed)
+    _check(out, count, seed)
     from vit.runtime.device import pick_device
     from vit.vision.data.dataset import sample_images
     from vit.vision.sources.find import find_images
     from vit.vision.visualisation import attention_and_pca_grid
 
-    files, encoder = find_images(data), load_encoder(model, image_size=image_size)
+    files, encoder = (
+        find_images(data, with_labels=False),
+        load_encoder(model, image_size=image_size),
+    )
     depth = encoder.config.depth
     require(-depth <= layer < depth, f"There is no layer {layer}: the model has {depth} blocks.")
     images = sample_images(files, encoder.config, count, seed)
@@ -90,7 +95,7 @@ def visualize(
 
 
 def align(
-    model: str | Path, text: str, out: str | Path | None = None, layer: int | None = None
+    model: ModelSource, text: str, out: str | Path | None = None, layer: int | None = None
 ) -> "Image":
     """Translate a sentence, and draw the cross-attention as a heat map.
 
@@ -101,7 +106,7 @@ def align(
         layer: The decoder block to look at, counted from 0. By default, the mean of all.
     """
     require(text, "Give the sentence to translate.")
-    _require_picture(out)
+    _check(out)
     from vit.text.translation.alignment import alignment_picture
 
     return _saved(alignment_picture(load_translator(model, device="cpu"), text, layer), out)
@@ -116,30 +121,22 @@ def report(runs: Sequence[str | Path], out: str | Path | None = None) -> Path:
     """
     from vit.train.logging.report import write_report
 
-    runs = [runs] if isinstance(runs, str | Path) else runs
+    runs = [runs] if isinstance(runs, str | os.PathLike) else runs
     require(runs, "Name one or more run folders.")
     page = Path(out or (Path(runs[0]) / "report.html" if len(runs) == 1 else "comparison.html"))
-    require(page.suffix in (".html", ".htm"), "--out must end in .html.")
+    if out or len(runs) > 1:  # a run's own report is always ours
+        result_path(page, (".html", ".htm"))
     write_report(runs, page.expanduser())
     return page
 
 
-def _check(data: str | Path, out: str | Path | None, count: int, seed: int) -> None:
+def _check(out: str | Path | None, count: int = 1, seed: int = 0) -> None:
     require(count > 0 and 0 <= seed < 2**63, "count starts at 1, and seed at 0.")
-    _require_picture(out)
-    is_input = out is not None and Path(out).resolve() == Path(data).resolve()
-    require(not is_input, "--out would overwrite the image.")
-
-
-def _require_picture(out: str | Path | None) -> None:
-    require(
-        out is None or str(out).lower().endswith(PICTURE_SUFFIXES),
-        f"--out must end in one of {', '.join(PICTURE_SUFFIXES)}.",
-    )
+    if out is not None:
+        result_path(out, PICTURE_SUFFIXES)
 
 
 def _saved(picture: "Image", out: str | Path | None) -> "Image":
     if out is not None:
-        with atomic_write(Path(out).expanduser()) as draft:
-            picture.save(draft)
+        save_picture(picture, Path(out).expanduser())
     return picture

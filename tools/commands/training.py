@@ -1,5 +1,6 @@
-"""The training commands. Each settles its settings first, and only then imports torch."""
+"""Each training command settles its settings first, and only then imports torch."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -7,12 +8,14 @@ from mae.settings import PretrainConfig
 from vit.errors import require
 from vit.text.lm.settings import LanguageModellingConfig
 from vit.text.translation.settings import TranslationConfig
+from vit.train.config import LoopConfig
 from vit.vision.downstream.settings import FinetuneConfig, ProbeConfig
 
 from ..settings import resolve
 
 if TYPE_CHECKING:
-    from vit.train.loop import Result
+    from vit.train.start import Result
+    from vit.train.task import Task
 
 
 def pretrain(config: str | Path = "mae-base", **overrides: Any) -> "Result":
@@ -74,9 +77,26 @@ def train_lm(config: str | Path | None = None, **overrides: Any) -> "Result":
         config: A recipe's name, or a YAML file. By default gpt-tiny, or with `init`, lm-adapt.
         overrides: `data`, `out` and any other settings.
     """
-    recipe = config or ("lm-adapt" if overrides.get("init") else "gpt-tiny")
+    recipe = config or ("gpt-tiny" if overrides.get("init") is None else "lm-adapt")
     settings = resolve(LanguageModellingConfig, recipe, overrides)
     require(settings.init or recipe != "lm-adapt", "lm-adapt needs --init.")
     from vit.text.lm.task import train_lm
 
     return train_lm(settings)
+
+
+def train(
+    task: "Task | Callable[[], Task]", config: str | Path | None = None, **overrides: Any
+) -> "Result":
+    """Train a task of your own. Afterwards its `model` has the weights that were saved.
+
+    Args:
+        task: A task, or a function that makes one. The function runs on each rank, under
+            `train.seed`, so that the initial weights follow from the seed too.
+        config: A YAML file of settings.
+        overrides: `out`, `devices`, and the sections `train`, `optim` and `log`.
+    """
+    settings = resolve(LoopConfig, config, overrides)
+    from vit.train.start import train_own
+
+    return train_own(task, settings)

@@ -1,4 +1,4 @@
-"""The commands that translate. Torch is imported on call."""
+"""These commands translate. Torch is imported on call."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from vit.console import log
 from vit.errors import require
+from vit.inputs import ModelSource
 from vit.runtime.config import Device, InferencePrecision
 from vit.text.translation.config import Search
 
@@ -15,19 +16,19 @@ from .models import load_translator
 
 
 def translate(
-    model: str | Path,
+    model: ModelSource,
     text: str | Iterable[str],
     beam: int = 4,
     length_penalty: float = 0.6,
     precision: InferencePrecision = "fp32",
     device: Device = "auto",
 ) -> str | list[str]:
-    """A string for a string, or a list for a list. The options are `translate_file`'s."""
+    """Return a string for a string, or a list for a list. The options are `translate_file`'s."""
     return load_translator(model, precision, device).translate(text, beam, length_penalty)
 
 
 def translate_file(
-    model: str | Path,
+    model: ModelSource,
     data: str | Path | None = None,
     beam: int = 4,
     length_penalty: float = 0.6,
@@ -44,7 +45,7 @@ def translate_file(
         beam: Hypotheses followed at once. 1 is greedy.
         length_penalty: A higher one favours longer translations.
         n_best: Translations to rank, as JSON. The beam widens to hold them.
-        encoding: Of all the text that has no byte-order mark.
+        encoding: Encoding of the text files that have no byte-order mark.
         precision: int8 is fastest on a CPU, and auto on a GPU. Both change a few translations.
         device: auto takes a GPU if there is one.
     """

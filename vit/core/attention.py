@@ -1,4 +1,7 @@
-"""Multi-head attention. Shapes: B batch, T queries, S keys, D width, H heads, E = D / H."""
+"""This is multi-head attention.
+
+Shapes: B batch, T queries, S keys, D width, H heads, E = D / H.
+"""
 
 import torch
 import torch.nn.functional as F
@@ -6,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .cache import KVCache
-from .linear import Linear
+from .linear import linear_rows
 from .masks import MaskSpec
 from .positions import apply_rope
 
@@ -18,59 +21,67 @@ MAX_EXPLICIT_KEYS = 320
 MAX_SHORT_KEYS = 64
 SHORT_KERNELS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
-Mask = (
-    Tensor | MaskSpec | None
-)  # a tensor broadcasts to [B, H, T, S], and is True where a key is seen
+# A tensor broadcasts to [B, H, T, S], and is True where a key is seen.
+Mask = Tensor | MaskSpec | None
 
 
 class Attention(nn.Module):
-    """Self-attention, or cross-attention when a `context` is given."""
+    """This is self-attention, or cross-attention when a `context` is given."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.qkv = Linear(width, 3 * width)
-        self.proj = Linear(width, width)
+        self.qkv = nn.Linear(width, 3 * width)
+        self.proj = nn.Linear(width, width)
 
     def forward(
         self,
         x: Tensor,  # [B, T, D]
+        *,
         context: Tensor | None = None,  # [B, S, D]
         mask: Mask = None,
         cache: KVCache | None = None,  # earlier tokens' keys and values, or the context's
-        rope: Tensor | None = None,  # of the keys, of which the queries are the last
-    ) -> Tensor:  # [B, T, D]
+        rope: Tensor | None = None,  # of the tokens of x
+        first: int = 0,  # tokens before this one give keys and values, but no queries
+    ) -> Tensor:  # [B, T - first, D]
         if cache is not None and cache.length and context is not None:
             q, (k, v) = self._queries(x), cache.contents()
         else:
-            q, k, v = self.project(x, context, rope)
+            q, k, v = self.project(x, context=context, rope=rope, first=first)
             if cache is not None:
                 k, v = cache.append(k, v)
+        if first and isinstance(mask, Tensor) and mask.shape[-2] == x.shape[1]:
+            mask = mask[..., first:, :]
         return self.proj(attend(q, k, v, mask).transpose(1, 2).flatten(2))
 
     def project(
-        self, x: Tensor, context: Tensor | None = None, rope: Tensor | None = None
+        self,
+        x: Tensor,
+        *,
+        context: Tensor | None = None,
+        rope: Tensor | None = None,
+        first: int = 0,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Queries [B, H, T, E], keys [B, H, S, E] and values [B, H, S, E]."""
-        if context is None:
+        """Return queries [B, H, T, E], keys [B, H, S, E] and values [B, H, S, E]."""
+        if context is None and not first:
             q, k, v = map(self._by_head, self.qkv(x).chunk(3, dim=-1))
         else:
-            width, q = x.shape[-1], self._queries(x)
-            keys_and_values = self.qkv(context, rows=(width, 3 * width))
-            k, v = map(self._by_head, keys_and_values.chunk(2, dim=-1))
+            width, q = x.shape[-1], self._queries(x[:, first:])
+            both = linear_rows(self.qkv, x if context is None else context, width, 3 * width)
+            k, v = map(self._by_head, both.chunk(2, dim=-1))
         if rope is not None:
             q, k = apply_rope(q, rope[..., -q.shape[2] :, :]), apply_rope(k, rope)
         return q, k, v
 
     def _queries(self, x: Tensor) -> Tensor:
-        return self._by_head(self.qkv(x, rows=(0, x.shape[-1])))
+        return self._by_head(linear_rows(self.qkv, x, 0, x.shape[-1]))
 
     def _by_head(self, x: Tensor) -> Tensor:  # [B, T, D] -> [B, H, T, E]
         return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, mask: Mask = None) -> Tensor:  # [B, H, T, E]
-    """The same mathematics, by the route that is fastest for the device and length."""
+    """Compute attention by the route that is fastest for the device and length."""
     queries, keys = q.shape[2], k.shape[2]
     fp32_inference = q.dtype == torch.float32 and not torch.is_grad_enabled()
     is_explicit = q.device.type == "cpu" and keys <= MAX_EXPLICIT_KEYS and not fp32_inference

@@ -1,8 +1,9 @@
-"""The Transformer block, and a stack of them. Shapes: B batch, T and S tokens, D width."""
+"""These are the Transformer block and its stack. Shapes: B batch, T and S tokens, D width."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import zip_longest
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +13,6 @@ from .attention import Attention, Mask
 from .cache import BlockCache
 from .config import StackConfig
 from .dropout import dropout
-from .linear import Linear
 
 
 def swiglu(x: Tensor) -> Tensor:  # [..., 2 * width] -> [..., width]
@@ -31,9 +31,9 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 class MLP(nn.Module):
     def __init__(self, config: StackConfig) -> None:
         super().__init__()
-        self.fc1 = Linear(config.width, config.mlp_outputs)
+        self.fc1 = nn.Linear(config.width, config.mlp_outputs)
         self.activation = ACTIVATIONS[config.activation]
-        self.fc2 = Linear(config.mlp_width, config.width)
+        self.fc2 = nn.Linear(config.mlp_width, config.width)
 
     def forward(self, x: Tensor, pooled: bool = False) -> Tensor:  # [B, T, D] -> [B, T or 1, D]
         hidden = self.activation(self.fc1(x))
@@ -42,7 +42,7 @@ class MLP(nn.Module):
 
 
 class Block(nn.Module):
-    """Self-attention, cross-attention if asked for, and an MLP, each on a residual branch."""
+    """A block has self-attention, optional cross-attention and an MLP, on residual branches."""
 
     keep_prob: Tensor | None
 
@@ -65,24 +65,29 @@ class Block(nn.Module):
     def forward(
         self,
         x: Tensor,  # [B, T, D]
-        mask: Mask = None,  # for [B, heads, T - first, T]
+        *,
+        mask: Mask = None,  # broadcasts to [B, heads, T, T]
         context: Tensor | None = None,  # [B, S, D]
         context_mask: Tensor | None = None,  # broadcasts to [B, heads, T - first, S]
         first: int = 0,  # tokens before this one are attended to, but get no output
-        pooled: bool = False,  # give only the mean of the outputs; for pre-norm blocks
+        pooled: bool = False,  # give only the mean of the outputs
         cache: BlockCache | None = None,  # x follows the tokens in it, and the mask covers both
-        rope: Tensor | None = None,  # rotary positions; broadcasts to [B, heads, T, D / heads]
+        rope: Tensor | None = None,  # broadcasts to [B, heads, T, D / heads]
     ) -> Tensor:  # [B, T - first or 1, D]
         past, cross = cache or (None, None)
-        h = self._enter(x, self.norm1)
-        x, inputs = (x[:, first:], (h[:, first:], h)) if first else (x, (h, None))
-        x = self._join(x, self.attn(*inputs, mask, past, rope), self.norm1)
+        branch = self.attn(
+            self._enter(x, self.norm1), mask=mask, cache=past, rope=rope, first=first
+        )
+        x = self._join(x[:, first:] if first else x, branch, self.norm1)
         if context is not None:
             h = self._enter(x, self.cross_norm)
-            branch = self.cross_attn(h, context, context_mask, cross)
+            branch = self.cross_attn(h, context=context, mask=context_mask, cache=cross)
             x = self._join(x, branch, self.cross_norm)
-        branch = self.mlp(self._enter(x, self.norm2), pooled)
-        return self._join(x.mean(dim=1, keepdim=True) if pooled else x, branch, self.norm2)
+        if pooled and self.pre_norm:
+            branch = self.mlp(self.norm2(x), pooled=True)
+            return self._join(x.mean(dim=1, keepdim=True), branch, self.norm2)
+        x = self._join(x, self.mlp(self._enter(x, self.norm2)), self.norm2)
+        return x.mean(dim=1, keepdim=True) if pooled else x
 
     def _enter(self, x: Tensor, norm: nn.Module) -> Tensor:
         return norm(x) if self.pre_norm else x
@@ -97,32 +102,32 @@ class Block(nn.Module):
 
 
 class Stack(nn.ModuleList):
-    """Blocks in a row. A pre-norm model follows it with a LayerNorm of its own."""
+    """A stack is blocks in a row, and so is a slice of one. It has no final LayerNorm."""
 
-    def __init__(self, config: StackConfig) -> None:
-        rise = config.drop_path / max(config.depth - 1, 1)
-        super().__init__(Block(config, index * rise) for index in range(config.depth))
+    def __init__(self, blocks: StackConfig | Iterable[nn.Module]) -> None:
+        if isinstance(config := blocks, StackConfig):
+            rise = config.drop_path / max(config.depth - 1, 1)
+            blocks = [Block(config, index * rise) for index in range(config.depth)]
+        super().__init__(cast(Iterable[nn.Module], blocks))
 
     def forward(
         self,
         x: Tensor,
-        mask: Mask = None,
-        context: Tensor | None = None,
-        context_mask: Tensor | None = None,
+        *,
         first: int = 0,
         pooled: bool = False,
         caches: Sequence[BlockCache] = (),
-        rope: Tensor | None = None,
+        **shared: Any,
     ) -> Tensor:
-        """Arguments as for `Block`. `first` and `pooled` save work in the last block alone."""
+        """Take a block's keywords. `first` and `pooled` save work in the last block alone."""
         for index, (block, cache) in enumerate(zip_longest(self, caches), 1):
-            savings = (first, pooled) if index == len(self) else (0, False)
-            x = block(x, mask, context, context_mask, *savings, cache, rope)
+            savings = {"first": first, "pooled": pooled} if index == len(self) else {}
+            x = block(x, cache=cache, **savings, **shared)
         return x
 
 
 def init_linear_layers(model: nn.Module) -> None:
-    """Xavier-uniform weights and zero biases. The fused qkv matrix counts as one layer."""
+    """Set Xavier-uniform weights and zero biases. The fused qkv matrix counts as one layer."""
     for layer in model.modules():
         if isinstance(layer, nn.Linear):
             nn.init.xavier_uniform_(layer.weight)

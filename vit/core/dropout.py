@@ -1,9 +1,11 @@
-"""Dropout that is cheap on a CPU."""
+"""This dropout is cheap on a CPU."""
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from vit.torch_private import never_compiled
 
 LEVELS = 2**16
 
@@ -14,7 +16,7 @@ def dropout(x: Tensor, rate: float) -> Tensor:
     return x * _kept(x.numel(), rate).view(x.shape).to(x.dtype) / (1 - rate)
 
 
-@torch._disable_dynamo  # unlike torch.compiler.disable, it does not import the compiler now
+@never_compiled
 def _kept(count: int, rate: float) -> Tensor:  # uint8
     # torch draws a whole number for each element, from a slow generator. Here it draws only a
     # seed, and each 64 bits of a fast generator serve four elements.

@@ -1,4 +1,4 @@
-"""Attention limited by distance. Shapes as in `attention`; the queries are the last keys."""
+"""These masks limit attention by distance. Shapes as in `attention`; queries are the last keys."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ Attend = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 
 @dataclass(frozen=True)
 class MaskSpec:
-    """Stands in for a mask, which would need T × S memory."""
+    """This describes a causal or sliding-window mask, which would need T × S memory."""
 
     causal: bool
     window: int | None = None  # a query sees the keys that are fewer than this many tokens away

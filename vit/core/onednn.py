@@ -1,4 +1,4 @@
-"""Products with a weight that oneDNN keeps in its own layout, for inference on an x86 CPU.
+"""oneDNN can keep a weight prepacked in its own layout, for inference on an x86 CPU.
 
 With the few rows of a decoding step, that about halves the time of a product, and int8 cuts it to
 a third of that again.
@@ -9,20 +9,18 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from vit.torch_private import HAS_CPU_VNNI, onednn_linear, onednn_reorder
+
 PACKED_FOR_ROWS = 128
 # Without VNNI, pairs of products are summed in 16 bits, which weights of 8 bits would overflow.
-WEIGHT_LEVELS = 127 if torch.cpu._is_vnni_supported() else 63
+WEIGHT_LEVELS = 127 if HAS_CPU_VNNI else 63
 INPUT_ZERO = 128  # oneDNN's fast kernels take unsigned inputs
 
 Packed = Callable[[Tensor], Tensor]  # [..., in] -> [..., out]
 
 
-def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-
-
 def prepack(weight: Tensor, bias: Tensor | None) -> Packed:
-    weight = torch.ops.mkldnn._reorder_linear_weight(weight, PACKED_FOR_ROWS)
+    weight = onednn_reorder(weight, PACKED_FOR_ROWS)
     return lambda x: onednn_linear(x, weight, bias)
 
 

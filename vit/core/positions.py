@@ -1,4 +1,4 @@
-"""Position tables: sin-cos ones to add to tokens, and rotary ones to turn queries and keys."""
+"""Sin-cos position tables are added to tokens, and RoPE tables rotate queries and keys."""
 
 import torch
 import torch.nn.functional as F
@@ -9,19 +9,19 @@ IMAGE_ROPE_BASE = 100  # a grid's sides are short
 
 
 def sincos_1d(length: int, width: int) -> Tensor:  # [length, width]
-    """The original Transformer's table: sines and cosines interleaved."""
+    """Return the original Transformer's table, with sines and cosines interleaved."""
     return rearrange(_waves(length, width // 2), "n wave f -> n (f wave)")
 
 
 def sincos_2d(rows: int, columns: int, width: int) -> Tensor:  # [rows * columns, width]
-    """MAE's table, in raster order: [sin x, cos x, sin y, cos y], with x the column."""
+    """Return MAE's table, in raster order: [sin x, cos x, sin y, cos y], with x the column."""
     x = _waves(columns, width // 4).flatten(1).repeat(rows, 1)
     y = _waves(rows, width // 4).flatten(1).repeat_interleave(columns, dim=0)
     return torch.cat([x, y], dim=1)
 
 
 def rope_1d(length: int, head_width: int) -> Tensor:  # [length, head_width]
-    """Each place's sines, then its cosines."""
+    """Return each position's sines, and then its cosines."""
     return _waves(length, head_width // 2).flatten(1)
 
 

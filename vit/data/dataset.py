@@ -3,13 +3,17 @@
 import math
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from vit.errors import require
+from vit.torch_private import tree_map_only
+
+from .randomness import random_bits, uniform
 
 Tensors = dict[str, Tensor]
 
@@ -22,25 +26,36 @@ ALWAYS_TOLERATED = 5  # unreadable files, however small the dataset
 
 @dataclass(frozen=True)
 class Indices:
-    """Sample numbers, each with the epoch in which it is drawn."""
+    """These are sample numbers, each with the epoch in which it is drawn."""
 
     samples: NDArray[np.int64]
     epochs: NDArray[np.int64]
     progress: float = 1.0  # the share of the run that is done
+    seed: int = 0  # the run's in training, and always 0 in an evaluation
 
     @classmethod
-    def of(cls, samples: ArrayLike, epoch: int = 0) -> "Indices":
+    def of(cls, samples: ArrayLike, epoch: int = 0, seed: int = 0) -> "Indices":
         numbers = np.asarray(samples, dtype=np.int64)
-        return cls(numbers, np.full_like(numbers, epoch))
+        return cls(numbers, np.full_like(numbers, epoch), seed=seed)
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def __getitem__(self, part: slice | NDArray[np.bool_]) -> "Indices":
-        return Indices(self.samples[part], self.epochs[part], self.progress)
+        return Indices(self.samples[part], self.epochs[part], self.progress, self.seed)
+
+    def bits(self, purpose: str, count: int) -> NDArray[np.uint64]:  # [samples, count]
+        return random_bits(self.seed, purpose, self.epochs, self.samples, count)
+
+    def uniform(self, purpose: str, count: int) -> NDArray[np.float64]:  # [samples, count]
+        return uniform(self.seed, purpose, self.epochs, self.samples, count)
+
+    def seeds(self, purpose: str) -> list[int]:
+        """Return a seed for each sample, for code that draws from a generator."""
+        return self.bits(purpose, 1)[:, 0].tolist()
 
     def split(self, pieces: int) -> list["Indices"]:
-        """Nearly equal pieces, cut between pairs: an augmentation may mix the two of a pair."""
+        """Cut into nearly equal pieces, between pairs: an augmentation may mix those of a pair."""
         unit = 2 if len(self) >= 2 * pieces else 1
         units = math.ceil(len(self) / unit)
         cuts = [unit * (units * piece // pieces) for piece in range(pieces + 1)]
@@ -48,20 +63,21 @@ class Indices:
 
 
 class Batch(NamedTuple):
-    tensors: Tensors  # empty if nothing could be read
+    tensors: Any  # a tensor, or dictionaries and tuples of them; {} if nothing could be read
     unreadable: dict[str, str]  # the reason for each file that failed
 
 
+@runtime_checkable
 class Dataset(Protocol):
-    """Runs in loader processes, so it should hold arrays, and not long lists."""
+    """A dataset runs in loader processes, so it should hold arrays, and not long lists."""
 
     def __len__(self) -> int: ...
 
     def load(self, indices: Indices) -> Batch:
-        """The same draw always gives the same batch."""
+        """Return the batch. The same indices always give the same one."""
 
     def fingerprint(self) -> str:
-        """Tells this data from other data, wherever either is stored."""
+        """Return a string that tells this data from other data, wherever either is stored."""
 
 
 def require_mostly_readable(unreadable: int, data: Dataset) -> None:
@@ -70,3 +86,11 @@ def require_mostly_readable(unreadable: int, data: Dataset) -> None:
         f"{unreadable} of the {len(data)} training files cannot be read, "
         f"which is more than {MAX_UNREADABLE_SHARE:.0%}.",
     )
+
+
+def is_empty(tensors: Any) -> bool:
+    return isinstance(tensors, dict) and not tensors
+
+
+def to_device(tensors: Any, device: torch.device) -> Any:
+    return tree_map_only(Tensor, lambda tensor: tensor.to(device), tensors)

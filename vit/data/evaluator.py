@@ -1,35 +1,37 @@
-"""Evaluation as sums and counts, so that each sample counts once on any number of ranks."""
+"""Evaluation works by sums and counts, so that each sample counts once on any number of ranks."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import filterfalse
+from typing import Any
 
 import numpy as np
 import torch
 
 from vit.console import log
-from vit.errors import require
+from vit.errors import UserError, require
 from vit.progress import progress_bar
-from vit.runtime.config import Precision
-from vit.runtime.device import autocast, pick_workers
-from vit.runtime.distributed import World
-from vit.runtime.memory import keep_freed_memory, memory_advice
+from vit.runtime.allocator import keeping_freed_memory
+from vit.runtime.config import InferencePrecision, Precision
+from vit.runtime.device import autocast, memory_advice, pick_workers
+from vit.runtime.world import World
+from vit.torch_private import is_compiler_loaded
 
-from .dataset import Dataset, Indices, Tensors
+from .dataset import Dataset, Indices, Tensors, is_empty
 from .loader import Loader
 
 BATCH_SIZES = {"cpu": 16, "cuda": 128}
+UNREADABLE_SHOWN = 20
 
 
-class Interrupted(Exception):
-    """A step, or a pass over a dataset, was cut short, because the run is stopping."""
+class Interrupted(BaseException):
+    """A step or an evaluation was cut short on all ranks, because the run is stopping."""
 
 
 @dataclass
 class Evaluator:
-    """An evaluator makes passes over whole datasets, shared among the ranks."""
+    """An evaluator runs over whole datasets, which it shares among the ranks."""
 
     world: World
     precision: Precision
@@ -45,28 +47,25 @@ class Evaluator:
         batch_size: int | None = None,
         workers: int | None = None,
     ) -> "Evaluator":
-        """With defaults that suit the device."""
+        """Make one with defaults that suit the device."""
         require(batch_size is None or batch_size > 0, "batch_size must be above 0.")
         require((workers or 0) >= 0, "workers cannot be negative.")
-        keep_freed_memory()
         workers = pick_workers(workers, world.device, world.local_size)
         return cls(world, precision, batch_size or BATCH_SIZES[world.device.type], workers)
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """For running a model on a batch."""
+        """Set the precision, and turn gradients off, for running a model on a batch."""
         advice = "Lower --batch_size, or train.micro_batch in a training run."
         with memory_advice(advice), torch.no_grad(), autocast(self.world.device, self.precision):
             yield
 
-    def totals(
-        self, measure: Callable[[Tensors], Tensors], dataset: Dataset
-    ) -> tuple[Tensors, int]:
-        """`measure` over all batches and ranks, and the number of unreadable files."""
+    def totals(self, eval_step: Callable[[Any], Tensors], dataset: Dataset) -> tuple[Tensors, int]:
+        """Combine `eval_step` over all batches and ranks, and count the unreadable files."""
         parts, unreadable = [], dict[str, str]()
         for batch in self.batches(dataset, "Evaluating", unreadable):
             with self.running():
-                parts.append(measure(batch))
+                parts.append({k: torch.as_tensor(v) for k, v in eval_step(batch).items()})
         by_rank = self.world.gather(combined(parts))
         return combined([part for part in by_rank if part]), len(unreadable)
 
@@ -76,31 +75,31 @@ class Evaluator:
         doing: str,
         unreadable: dict[str, str] | None = None,
         skip: Callable[[Indices], bool] = lambda _: False,
-    ) -> Iterator[Tensors]:
-        """This rank's stretch of `dataset`, in order. Files that fail are named and left out."""
+    ) -> Iterator[Any]:
+        """Yield this rank's shard of `dataset`, in order. Bad files are named and left out."""
         mine = Indices.of(np.array_split(np.arange(len(dataset)), self.world.size)[self.world.rank])
         starts = range(0, len(mine), self.batch_size)
-        index_batches = list(
-            filterfalse(skip, (mine[start : start + self.batch_size] for start in starts))
-        )
-        count = len(index_batches)
-        workers = min(self.workers, count) if count > 1 else 0
+        wanted = list(filterfalse(skip, (mine[n : n + self.batch_size] for n in starts)))
+        workers = min(self.workers, len(wanted)) if len(wanted) > 1 else 0
         abandoned = False
         with (
-            Loader(dataset, index_batches, self.world.device, workers, self.stopping) as loader,
-            progress_bar(doing, count) as advance,
+            keeping_freed_memory(),
+            Loader(dataset, wanted, self.world.device, workers, self.stopping) as loader,
+            progress_bar(doing, len(wanted)) as advance,
         ):
             for batch in loader:
                 if abandoned := bool(self.stopping()):
                     break
-                if batch:
+                if not is_empty(batch):
                     yield batch
                 advance()
-        if self.world.all_reduce_max(abandoned)[0]:
+        if any(self.world.gather(abandoned)):
             raise Interrupted
         failed = {k: v for part in self.world.gather(loader.unreadable) for k, v in part.items()}
-        for name, reason in failed.items():
+        for name, reason in list(failed.items())[:UNREADABLE_SHOWN]:
             log(f"Left out {name}: {reason}")
+        if len(failed) > UNREADABLE_SHOWN:
+            log(f"In all, {len(failed):,} files were left out. `vitmae check` lists them.")
         require(len(failed) < len(dataset), "None of the files could be read.")
         if unreadable is not None:
             unreadable |= failed
@@ -108,22 +107,28 @@ class Evaluator:
 
 @contextmanager
 def evaluating(module: torch.nn.Module) -> Iterator[None]:
-    """No dropout and no gradients; and no compiling, which other shapes would start anew."""
+    """Turn off dropout and gradients; and compiling, which other shapes would start anew."""
     was_training = module.training
     module.eval()
-    may_be_compiled = "torch._dynamo" in sys.modules  # importing it takes a second
     try:
-        eagerly = torch.compiler.set_stance("force_eager") if may_be_compiled else nullcontext()
-        with torch.no_grad(), eagerly:
+        # Importing the compiler only to turn it off would take a second.
+        eager = torch.compiler.set_stance("force_eager") if is_compiler_loaded() else nullcontext()
+        with torch.no_grad(), eager:
             yield
     finally:
         module.train(was_training)
 
 
 def combined(parts: list[Tensors]) -> Tensors:
-    """Scalars added up and rows joined, on the CPU."""
+    """Add up the scalars and join the rows, on the CPU."""
     columns = {name: [part[name] for part in parts] for name in (parts[0] if parts else ())}
     return {
         name: (torch.cat(column) if column[0].ndim else torch.stack(column).double().sum()).cpu()
         for name, column in columns.items()
     }
+
+
+def with_autocast(evaluator: Evaluator, precision: InferencePrecision) -> Evaluator:
+    if precision == "int8":
+        raise UserError("--precision int8 is for translators.")
+    return replace(evaluator, precision=precision)

@@ -1,17 +1,20 @@
-"""Brings batches to the device, and keeps count of the time that it waits for them."""
+"""The loader brings batches to the device, and keeps count of the time that it waits for them."""
 
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from .dataset import Dataset, Indices, Tensors
+from vit.torch_private import tree_map_only
+
+from .dataset import Dataset, Indices, to_device
 from .workers import Workers
 
 
 class Loader:
-    """An iterator over the batches of `index_batches`, in order. Use it in a `with` statement."""
+    """This iterates over the loaded `index_batches`, in order. Use it in a `with` statement."""
 
     def __init__(
         self,
@@ -40,7 +43,7 @@ class Loader:
     def __iter__(self) -> "Loader":
         return self
 
-    def __next__(self) -> Tensors:
+    def __next__(self) -> Any:
         start = self._mark()
         batch = next(self._batches)
         self.unreadable |= batch.unreadable
@@ -49,7 +52,7 @@ class Loader:
         return tensors
 
     def take_seconds_waited(self) -> float:
-        """How long the device stood idle for want of data since the last call."""
+        """Return how long the device stood idle for want of data since the last call."""
         waits, self._waits = self._waits, []
         if self._copy_stream is None:
             return sum(end - start for start, end in waits)
@@ -62,13 +65,12 @@ class Loader:
         # The host's clock would overstate the wait: the GPU may still have work in its queue.
         return torch.cuda.current_stream().record_event(torch.cuda.Event(enable_timing=True))
 
-    def _copy_out(self, views: Tensors) -> Tensors:
+    def _copy_out(self, views: Any) -> Any:
         if self._copy_stream is None:
-            return {name: view.clone() for name, view in views.items()}
+            return tree_map_only(Tensor, Tensor.clone, views)
         # On a stream of its own, the copy overlaps the previous micro-batch's arithmetic. The
         # host waits for the copy alone, after which the slot is free.
         with torch.cuda.stream(self._copy_stream):
-            tensors = {name: view.to(self.device) for name, view in views.items()}
-        for tensor in tensors.values():
-            tensor.record_stream(torch.cuda.current_stream())
+            tensors = to_device(views, self.device)
+        tree_map_only(Tensor, lambda t: t.record_stream(torch.cuda.current_stream()), tensors)
         return tensors

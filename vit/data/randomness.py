@@ -1,4 +1,4 @@
-"""Random numbers that are a pure function of (seed, purpose, epoch, sample).
+"""These random numbers are a pure function of (seed, purpose, epoch, sample).
 
 With no generator to carry along, every rank and worker draws the same numbers for a sample, and a
 resumed run needs only its step. The mixing function is SplitMix64 (Steele et al., 2014).

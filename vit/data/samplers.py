@@ -1,4 +1,4 @@
-"""Which samples make up each step, and which of them go to each rank and micro-batch."""
+"""A sampler decides which samples make up each step, and which rank gets which of them."""
 
 import math
 from abc import ABC, abstractmethod
@@ -20,19 +20,19 @@ class Sampler(ABC):
 
     @abstractmethod
     def indices(self, step: int) -> Indices:
-        """The samples of a step, counted from 0."""
+        """Return the samples of a step, counted from 0."""
 
     def size(self, sample: int) -> int:
-        """How much of a batch size it takes up."""
+        """Return how much of a batch size one sample takes up."""
         return 1
 
     def shard(self, step: int, rank: int, ranks: int, accumulation: int) -> list[Indices]:
-        """One rank's micro-batches of a step."""
+        """Return one rank's micro-batches of a step."""
         return self.indices(step).split(ranks * accumulation)[rank::ranks]
 
 
 class BatchSampler(Sampler):
-    """Shuffled epochs laid end to end, and cut into steps of equal size.
+    """Shuffled epochs are laid end to end, and cut into steps of equal size.
 
     A step may span epochs. So no sample is dropped, no batch is short, and the batch may be larger
     than the dataset. With `repeats`, each sample comes that many times in a row, and so a shuffle
@@ -40,7 +40,7 @@ class BatchSampler(Sampler):
     """
 
     def __init__(self, length: int, batch_size: int, seed: int, repeats: int = 1) -> None:
-        self.length = length
+        self.length, self.seed = length, seed
         self.batch_size = batch_size
         self.repeats = repeats
         self.shapes = "one"
@@ -54,7 +54,8 @@ class BatchSampler(Sampler):
             self._shuffled(shuffle)[offsets[shuffles == shuffle]]
             for shuffle in range(shuffles[0], shuffles[-1] + 1)
         ]
-        return Indices(np.concatenate(samples), shuffles * self.repeats + stream % self.repeats)
+        epochs = shuffles * self.repeats + stream % self.repeats
+        return Indices(np.concatenate(samples), epochs, seed=self.seed)
 
 
 class TokenBatchSampler(Sampler):
@@ -79,7 +80,8 @@ class TokenBatchSampler(Sampler):
     def indices(self, step: int) -> Indices:
         epoch, place = divmod(step, len(self.cuts) - 1)
         samples, steps = self._epoch(epoch)
-        return Indices.of(samples[self.cuts[steps[place]] : self.cuts[steps[place] + 1]], epoch)
+        start, end = self.cuts[steps[place]], self.cuts[steps[place] + 1]
+        return Indices.of(samples[start:end], epoch, self.seed)
 
     def size(self, sample: int) -> int:
         return int(self.longest[sample])
@@ -91,7 +93,7 @@ class TokenBatchSampler(Sampler):
 
 
 def token_cuts(rising: NDArray[np.int64], tokens: int) -> list[int]:
-    """Where to cut sorted lengths into batches. One sample may exceed `tokens`, alone."""
+    """Return where to cut sorted lengths into batches. One sample may exceed `tokens`, alone."""
     cuts = [len(rising)]
     # From the long end, a batch's first sample sets its width.
     while cuts[-1]:
@@ -100,7 +102,7 @@ def token_cuts(rising: NDArray[np.int64], tokens: int) -> list[int]:
 
 
 def accumulation_for(batch_size: int, ranks: int, micro_batch: int) -> int:
-    """The fewest passes a step in which no device gets more than `micro_batch` samples."""
+    """Return the fewest accumulation steps that keep each device within `micro_batch` samples."""
     capacity = max(micro_batch - micro_batch % 2, 1)  # pieces are whole pairs
-    # Every rank needs a sample in every pass.
+    # Every rank needs a sample in every micro-batch.
     return min(math.ceil(batch_size / (ranks * capacity)), batch_size // ranks)

@@ -1,4 +1,4 @@
-"""Loader processes. They take index_batches in turn, and hand over batches through a ring."""
+"""Loader processes take batches of indices in turn, and hand over tensors through a ring."""
 
 import gc
 import multiprocessing
@@ -16,18 +16,22 @@ from queue import SimpleQueue
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from vit.console import log
 from vit.errors import UserError
 from vit.runtime.signals import stop_signals_blocked
+from vit.torch_private import tree_leaves
 
 from .dataset import Batch, Dataset, Indices
 from .ring import Ring, aligned
 
-PREFETCH = 2  # batches a worker
+PREFETCH = 2  # batches for each worker
+MAX_RING_BYTES = 2**31  # it is pinned, and so cannot be swapped out
 ATTEMPTS = 3  # at one batch
 BATCH_TIMEOUT_SECONDS = 900
 
+FAILED = "failed"
 Order = tuple[int, Indices]  # with the number of its batch
 
 
@@ -47,15 +51,18 @@ class Workers:
     ) -> None:
         index_batches = iter(index_batches)
         first = [next(index_batches)]
+        slot_bytes = _slot_bytes(dataset, first[0])
+        slots = max(min(PREFETCH * count + 1, MAX_RING_BYTES // slot_bytes), 2)
+        count = min(count, slots - 1)
         self.dataset, self.count, self.stopping = dataset, count, stopping
-        self.ring = Ring(PREFETCH * count + 1, _room_for(dataset, first[0]))
+        self.ring = Ring(slots, slot_bytes)
         self._orders: Iterator[Order] = enumerate(chain(first, index_batches))
         self._awaited: deque[Order] = deque()
-        self._lines: dict[int, Connection] = {}
+        self._pipes: dict[int, Connection] = {}
         self._processes: dict[int, BaseProcess] = {}
         for worker in range(count):
             self._start(worker)
-        for _ in range(PREFETCH * count):
+        for _ in range(slots - 1):
             self._order_one()
 
     def __iter__(self) -> "Workers":
@@ -68,24 +75,24 @@ class Workers:
         reply = self._receive(self._awaited[0][0] % self.count)
         if reply is None:
             return Batch({}, {})
-        self._awaited.popleft()
-        if isinstance(reply, UserError):
-            raise reply
-        parcel, unreadable = reply
-        return Batch(self.ring.get(parcel), unreadable)
+        _, indices = self._awaited.popleft()
+        if reply == FAILED:  # here, the same load raises the error itself, with its traceback
+            return self.dataset.load(indices)
+        descriptors, unreadable = reply
+        return Batch(self.ring.get(descriptors), unreadable)
 
     def close(self) -> None:
         # They hold nothing worth waiting for, and one may be stuck in a read.
         for worker, process in self._processes.items():
             process.kill()
-            self._lines[worker].close()
+            self._pipes[worker].close()
         for process in self._processes.values():
             process.join(1)
         self.ring.unpin()
 
     def _start(self, worker: int) -> None:
         context = multiprocessing.get_context("fork")
-        self._lines[worker], far_end = context.Pipe()
+        self._pipes[worker], far_end = context.Pipe()
         self._processes[worker] = context.Process(target=self._serve, args=[far_end], daemon=True)
         with stop_signals_blocked():
             self._processes[worker].start()
@@ -98,14 +105,14 @@ class Workers:
 
     def _send(self, order: Order) -> None:
         with suppress(ConnectionError):  # a dead worker is replaced when its batch is due
-            self._lines[order[0] % self.count].send(order)
+            self._pipes[order[0] % self.count].send(order)
 
     def _receive(self, worker: int) -> Any:
         for attempt in range(1, ATTEMPTS + 1):
             with suppress(EOFError, OSError):
                 for _ in range(BATCH_TIMEOUT_SECONDS):
-                    if self._lines[worker].poll(1):
-                        return self._lines[worker].recv()
+                    if self._pipes[worker].poll(1):
+                        return self._pipes[worker].recv()
                     if self.stopping():
                         return None
             process = self._processes[worker]
@@ -113,7 +120,7 @@ class Workers:
             process.join(1)
             if attempt < ATTEMPTS:
                 log(f"A loader worker died or hung (code {process.exitcode}); starting another.")
-                self._lines[worker].close()
+                self._pipes[worker].close()
                 self._start(worker)
                 for order in self._awaited:
                     if order[0] % self.count == worker:
@@ -124,9 +131,9 @@ class Workers:
             "`vitmae check` finds bad files."
         )
 
-    def _serve(self, line: Connection) -> None:
-        for inherited in self._lines.values():
-            inherited.close()  # so that our line closes if the parent is killed
+    def _serve(self, pipe: Connection) -> None:
+        for inherited in self._pipes.values():
+            inherited.close()  # so that our pipe closes if the parent is killed
         gc.freeze()  # a collection would write to every inherited object, and so copy its page
         torch.set_num_threads(1)
         os.nice(5)  # the process that drives the device comes first
@@ -136,7 +143,7 @@ class Workers:
             # At once: with a large order and a large reply, each side would wait for the other.
             with suppress(EOFError, OSError):
                 while True:
-                    orders.put(line.recv())
+                    orders.put(pipe.recv())
             os._exit(0)
 
         threading.Thread(target=take_orders, daemon=True).start()
@@ -145,12 +152,13 @@ class Workers:
                 number, indices = orders.get()
                 try:
                     batch = self.dataset.load(indices)
-                    line.send((self.ring.put(number, batch.tensors), batch.unreadable))
-                except UserError as error:
-                    line.send(error)
+                    pipe.send((self.ring.put(number, batch.tensors), batch.unreadable))
+                except Exception:
+                    pipe.send(FAILED)
 
 
-def _room_for(dataset: Dataset, indices: Indices) -> int:
-    """Bytes for a batch like `indices`, or with a pair more, judged from its first samples."""
-    tensors = dataset.load(replace(indices[:2], progress=1.0)).tensors.values()  # samples may grow
-    return 1 + sum(aligned(t.nbytes // max(len(t), 1) * (len(indices) + 2)) for t in tensors)
+def _slot_bytes(dataset: Dataset, indices: Indices) -> int:
+    """Estimate the bytes of a batch like `indices`, with a pair to spare, from its first two."""
+    leaves = tree_leaves(dataset.load(replace(indices[:2], progress=1.0)).tensors)  # they may grow
+    rows = [t.nbytes // max(len(t) if t.ndim else 1, 1) for t in leaves if isinstance(t, Tensor)]
+    return 1 + sum(aligned(size * (len(indices) + 2)) for size in rows)

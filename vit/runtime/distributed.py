@@ -1,154 +1,107 @@
-"""The ranks of a run, and the ways in which they agree."""
+"""This module joins and leaves the process group: over NCCL on GPUs, and gloo on CPUs."""
 
 import os
 import re
-import time
-import uuid
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
-from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
 
-from vit.console import console
-from vit.errors import UserError, require
+from vit.console import console, log
+from vit.errors import LostRank, Stopped, require
+from vit.torch_private import abort_process_groups, load_compiler
 
-T = TypeVar("T")
+from .launchers import Placement
+from .rendezvous import fresh_store, gloo_interface
+from .watchdog import Watchdog
+from .world import World, is_communication_error
 
-RENDEZVOUS_VARIABLE = "VITMAE_RENDEZVOUS"
-# A dead rank is noticed at once, because its sockets close. These are for one that hangs, or whose
-# machine vanishes.
-STEP_TIMEOUT = timedelta(minutes=30)
-SET_UP_TIMEOUT = timedelta(hours=48)  # a rank may be packing a dataset
-
-
-class LostRank(UserError):
-    pass
-
-
-@dataclass(frozen=True)
-class World:
-    device: torch.device
-    rank: int = 0
-    size: int = 1
-    local_size: int = 1  # ranks on this machine
-    # A gloo group beside the device's own, so that hosts can talk without waiting for their GPUs.
-    hosts: Any = None
-
-    @property
-    def is_main(self) -> bool:
-        return self.rank == 0
-
-    def all_reduce(self, tensor: Tensor) -> None:
-        """Sum a device tensor over the ranks, in place."""
-        if self.size > 1:
-            dist.all_reduce(tensor)
-
-    def broadcast(self, tensors: Iterable[Tensor]) -> None:
-        for tensor in tensors if self.size > 1 else ():
-            dist.broadcast(tensor, 0)
-
-    def all_reduce_max(self, *values: int) -> list[int]:
-        """The maximum of each value over the ranks."""
-        if self.size == 1:
-            return list(values)
-        tensor = torch.tensor(values, dtype=torch.int64)
-        dist.all_reduce(tensor, dist.ReduceOp.MAX, self.hosts)
-        return tensor.tolist()
-
-    def gather(self, value: T) -> list[T]:
-        """Every rank's value, on every rank."""
-        values = [value] * self.size
-        if self.size > 1:
-            dist.all_gather_object(values, value, self.hosts)
-        return values
-
-    def on_main(self, action: Callable[[], T]) -> T:
-        """Run `action` on rank 0. All ranks get its result, or all raise its error."""
-        outcome: Any = None
-        if self.is_main:
-            try:
-                outcome = action()
-            except (UserError, OSError) as error:
-                outcome = error
-        outcome = self.gather(outcome)[0]
-        if isinstance(outcome, UserError | OSError):
-            raise outcome
-        return outcome
-
-
-def is_rank() -> bool:
-    """Whether torchrun or our own launcher started this process."""
-    return "RANK" in os.environ and "WORLD_SIZE" in os.environ
+SET_UP_TIMEOUT = timedelta(hours=48)  # the watchdog still notices a rank that is gone
+NETWORK_ADVICE = (
+    "Between machines, GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME must name an interface that "
+    "reaches the others. In Docker, NCCL needs a larger --shm-size."
+)
 
 
 @contextmanager
-def joined(device: torch.device) -> Iterator[World]:
-    """Join the other ranks, if there are any: over NCCL on GPUs and gloo on CPUs."""
-    if not is_rank():
+def joined(
+    device: torch.device, placement: Placement | None, timeout: timedelta
+) -> Iterator[World]:
+    """Yield the world. A rank that hangs, or whose machine vanishes, is given `timeout`."""
+    if placement is None:
         yield World(device)
         return
-    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    on_gpu = device.type == "cuda"
-    if on_gpu:
-        require_gpus(local_size)
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-        torch.cuda.set_device(device)
     # Imported later, as by an optimiser, the compiler keeps the group in default arguments. The
     # group's threads then outlive it, and can abort the process as it exits.
-    import_module("torch._dynamo")
-    console.quiet = rank != 0
+    load_compiler()
+    is_callers, was_quiet = dist.is_initialized(), console.quiet
+    watchdog, has_failed = None, True
+    console.quiet = placement.rank != 0
     try:
-        dist.init_process_group(
-            "nccl" if on_gpu else "gloo",
-            timeout=STEP_TIMEOUT,
-            world_size=size,
-            rank=rank,
-            store=_fresh_store(rank, size),
-            device_id=device if on_gpu else None,
-        )
-        hosts = dist.new_group(backend="gloo", timeout=SET_UP_TIMEOUT)
-        yield World(device, rank, size, local_size, hosts)
-    except RuntimeError as error:
-        # gloo raises no class of its own.
-        if not isinstance(error, dist.DistError) and "gloo" not in str(error):
+        if device.type == "cuda":
+            device = _take_gpu(placement)
+        groups = _connect(device, placement, timeout)
+        world = World(device, placement.rank, placement.size, placement.local_size, *groups[:2])
+        watchdog = Watchdog(world, groups[2])
+        yield world
+        has_failed = False
+    except Stopped:
+        has_failed = False
+        raise
+    except (RuntimeError, ValueError) as error:
+        if not is_communication_error(error):
             raise
-        reason = re.sub(r"^\[.*?\] ", "", str(error)).split(". ")[0]
+        cause = re.sub(r"\[[^\]]*gloo[^\]]*\] ?", "", str(error)).strip()
+        if watchdog is None or "NCCL" in cause:
+            raise LostRank(f"The ranks could not connect: {cause}\n{NETWORK_ADVICE}") from None
         raise LostRank(
-            f"A rank died or hung ({reason}). Run the same command again to resume."
+            f"A rank died, hung or cannot be reached: {cause}\nRun the same command again to "
+            "resume."
         ) from None
     finally:
-        console.quiet = False
-        if dist.is_initialized():
-            dist.destroy_process_group()
+        console.quiet = was_quiet
+        if watchdog:
+            watchdog.stop(has_failed)
+        if is_callers:
+            for group in () if has_failed else groups:
+                dist.destroy_process_group(group)
+        elif dist.is_initialized():
+            (abort_process_groups if has_failed else dist.destroy_process_group)()
 
 
-def _fresh_store(rank: int, size: int) -> dist.Store:
-    """The ranks' store, under a prefix that no earlier start has used.
+def _connect(device: torch.device, placement: Placement, timeout: timedelta) -> list[Any]:
+    """Return gloo groups for the set-up, the steps and the watchdog."""
+    with ExitStack() as restored:
+        if not dist.is_initialized():
+            store = fresh_store(placement)
+            if interface := gloo_interface(placement, store):
+                os.environ["GLOO_SOCKET_IFNAME"] = interface
+                restored.callback(os.environ.pop, "GLOO_SOCKET_IFNAME")
+            dist.init_process_group(
+                "nccl" if device.type == "cuda" else "gloo",
+                timeout=timeout,
+                world_size=placement.size,
+                rank=placement.rank,
+                store=store,
+                device_id=device if device.type == "cuda" else None,
+            )
+        limits = SET_UP_TIMEOUT, timeout, timeout
+        return [dist.new_group(backend="gloo", timeout=limit) for limit in limits]
 
-    torchrun keeps its store over a restart, with the addresses of the dead ranks in it. Its count
-    of restarts differs from machine to machine, so rank 0 hands a random prefix to each that asks.
-    """
-    address = os.environ.get(RENDEZVOUS_VARIABLE, "env://")
-    store, _, _ = next(dist.rendezvous(address, rank, size, timeout=STEP_TIMEOUT))
-    store.set_timeout(STEP_TIMEOUT)
-    token, deadline = uuid.uuid4().hex, time.monotonic() + STEP_TIMEOUT.total_seconds()
-    if rank:
-        store.set(f"asks/{rank}", token)
-        token = store.get(f"answers/{token}").decode()
-        store.add(token, 1)
-    while not rank and store.add(token, 0) < size - 1:
-        require(time.monotonic() < deadline, "Some ranks did not start.")
-        for other in range(1, size):
-            store.set(f"answers/{store.get(f'asks/{other}').decode()}", token)
-        time.sleep(0.02)
-    return dist.PrefixStore(token, store)
+
+def _take_gpu(placement: Placement) -> torch.device:
+    present = torch.cuda.device_count()
+    is_bound = present == 1 and "SLURM_LOCALID" in os.environ  # as by --gpus-per-task
+    if not is_bound:
+        require_gpus(placement.local_size)
+    if present > placement.local_size and "LOCAL_WORLD_SIZE" in os.environ:
+        log(f"WARNING: {placement.local_size} of this machine's {present} GPUs have a rank.")
+    device = torch.device("cuda", 0 if is_bound else placement.local_rank)
+    torch.cuda.set_device(device)
+    return device
 
 
 def require_gpus(count: int) -> None:

@@ -1,23 +1,28 @@
-"""Signals that ask a run to save and stop."""
+"""These signals ask a run to save and stop."""
 
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 
 
 @contextmanager
 def handling_stop_signals(handler: Callable[[int], None]) -> Iterator[None]:
     # Python lets only the main thread handle signals.
     numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, lambda got, _: handler(got)) for number in numbers}
+    ignored = [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else []  # nohup
+    before = {
+        number: signal.signal(number, lambda got, _: handler(got))
+        for number in numbers
+        if number not in ignored
+    }
     try:
         yield
     finally:
         for number, previous in before.items():
-            signal.signal(number, previous)
+            signal.signal(number, signal.SIG_DFL if previous is None else previous)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Checkpoints: one safetensors file each, with a JSON record and a checksum in its header."""
+"""A checkpoint is one safetensors file, with a JSON record and a checksum in its header."""
 
 import json
 import shutil
@@ -17,10 +17,13 @@ from vit.data.dataset import Tensors
 from vit.errors import UserError, require, require_known_version
 from vit.files import atomic_write
 
+from .names import CHECKPOINTS
+
 FORMAT_VERSION = 2
 RECORD_KEY = "vitmae.checkpoint"
 FILE_PREFIX = "file/"
 AVERAGE_PREFIX = "average/"
+BRANCH = "branch.safetensors"  # the last state that a longer run would share
 KEPT = 2  # the newest, and one to fall back on
 
 
@@ -49,7 +52,7 @@ def as_tensors(files: dict[str, bytes]) -> Tensors:
 
 
 class Saver:
-    """Writes checkpoints from a thread. Training waits only while the tensors are copied."""
+    """This writes checkpoints from a thread. Training waits only while the tensors are copied."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -68,7 +71,7 @@ class Saver:
         return bool(self._writing and self._writing.done() and self._writing.exception())
 
     def wait(self) -> None:
-        """Until the last one is on the disk. Raises the error that it met, if any."""
+        """Wait until the last one is on the disk, and raise the error that it met, if any."""
         writing, self._writing = self._writing, None
         if writing:
             writing.result()
@@ -79,21 +82,31 @@ def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     record = json.dumps({"format_version": FORMAT_VERSION} | checkpoint.record)
     tensors = {name: t.detach().cpu().contiguous() for name, t in checkpoint.tensors.items()}
     header = {RECORD_KEY: record, "crc32": _checksum(record, tensors)}
-    for leftover in folder.glob(".step-*.partial"):
+    for leftover in folder.glob(f".{CHECKPOINTS}.partial"):
         shutil.rmtree(leftover)
-    with atomic_write(folder / f"step-{checkpoint.record['step']:08}.safetensors") as draft:
+    step = checkpoint.record["step"]
+    with atomic_write(checkpoint_path(folder, step)) as draft:
         write_tensors(draft, tensors, header)
+    if step == checkpoint.record.get("branch"):
+        with atomic_write(folder / BRANCH) as draft:
+            shutil.copyfile(checkpoint_path(folder, step), draft)
     for old in list_checkpoints(folder)[:-KEPT]:
         old.unlink()
 
 
 def write_tensors(path: Path, tensors: Tensors, header: dict[str, str]) -> None:
+    dense, seen = {}, set()
+    for name, tensor in tensors.items():
+        tensor = tensor.detach().cpu().contiguous()
+        storage = tensor.untyped_storage().data_ptr()
+        dense[name] = (
+            tensor.clone() if storage in seen else tensor
+        )  # the format has no tied weights
+        seen.add(storage)
     try:
-        save_file(tensors, path, header)
+        save_file(dense, path, header)
     except SafetensorError as error:
-        raise OSError(
-            f"Could not write {path.name}: {error}. Earlier checkpoints are kept."
-        ) from None
+        raise OSError(f"Could not write {path.name}: {error}.") from None
     # safetensors makes its files private, whatever the umask.
     path.chmod(path.parent.stat().st_mode & 0o666)
 
@@ -114,12 +127,16 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def list_checkpoints(folder: Path) -> list[Path]:
-    """Oldest first."""
-    return sorted(folder.glob("step-*.safetensors"))
+    """List them, oldest first."""
+    return sorted(folder.glob(CHECKPOINTS))
+
+
+def checkpoint_path(folder: Path, step: int) -> Path:
+    return folder / f"step-{step:08}.safetensors"
 
 
 def newest_intact(folder: Path) -> tuple[Path, Checkpoint] | None:
-    """None only if the folder has no checkpoints at all: a run never restarts silently."""
+    """Return None only if the folder has no checkpoints at all: a run never restarts silently."""
     paths = list_checkpoints(folder)
     for path in reversed(paths):
         try:

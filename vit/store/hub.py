@@ -1,12 +1,20 @@
 """Models download from the Hugging Face Hub by name."""
 
 import re
-from contextlib import suppress
 from pathlib import Path
 
 from vit.errors import UserError, require
 
-from .names import CONFIG, PICKLED_WEIGHTS, PREPROCESSOR, TOKENIZER, VOCABULARY, WEIGHTS
+from .names import (
+    CONFIG,
+    PICKLED_WEIGHTS,
+    PREPROCESSOR,
+    SHARD_INDEX,
+    TOKENIZER,
+    VOCABULARY,
+    WEIGHTS,
+    weight_files,
+)
 
 
 def download(name: str) -> Path:
@@ -14,16 +22,45 @@ def download(name: str) -> Path:
     is_hub_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)
     # A mistyped path under a folder that exists should not be sent to the Hub.
     require(is_hub_name and not Path(name).parent.is_dir(), f"{missing}.")
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
+    from huggingface_hub import errors, hf_hub_download
+
+    uncached: list[str] = []
+
+    def fetch(file: str) -> None:
+        try:
+            hf_hub_download(name, file, revision=folder.name)
+        except errors.LocalEntryNotFoundError:
+            uncached.append(file)
+        except errors.EntryNotFoundError:
+            pass
 
     try:
         folder = Path(hf_hub_download(name, CONFIG)).parent
-        for file in (PREPROCESSOR, TOKENIZER, VOCABULARY, WEIGHTS, PICKLED_WEIGHTS):
-            if file != PICKLED_WEIGHTS or not (folder / WEIGHTS).exists():
-                with suppress(EntryNotFoundError):
-                    hf_hub_download(name, file, revision=folder.name)
-        return folder
+        for file in (PREPROCESSOR, TOKENIZER, VOCABULARY):
+            fetch(file)
+        for file in (
+            base + end for base in (WEIGHTS, PICKLED_WEIGHTS) for end in ("", SHARD_INDEX)
+        ):
+            if not weight_files(folder):
+                fetch(file)
+        for shard in weight_files(folder):
+            if not shard.is_file():
+                fetch(shard.name)
+    except errors.GatedRepoError:
+        raise UserError(
+            f"{name} is gated. Accept its terms on the Hugging Face Hub, and run `hf auth login`."
+        ) from None
+    except errors.RepositoryNotFoundError:
+        raise UserError(
+            f"{missing}, here or on the Hugging Face Hub. For a private one, run `hf auth login`."
+        ) from None
     except Exception as error:
         reason = str(error).strip().splitlines()[0]
         raise UserError(f"{missing}, and the Hugging Face Hub gave none: {reason}") from None
+    has_weights = (weights := weight_files(folder)) and all(map(Path.is_file, weights))
+    require(
+        has_weights or not uncached,
+        f"The Hub cannot be reached, and the cache has only a part of {name}: it lacks the "
+        "weights. Load it once while online.",
+    )
+    return folder

@@ -1,24 +1,23 @@
-"""Stored models: writing a model folder, and finding the weights behind any name for a model."""
+"""This module writes a model folder, and finds the weights behind any name for a model."""
 
 import argparse
 import json
+import os
 import re
-import zlib
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import suppress
 from pathlib import Path, PosixPath
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
-from torch import nn
-from torch.overrides import TorchFunctionMode
 
 from vit.console import log
 from vit.data.dataset import Tensors
 from vit.errors import UserError, require, require_known_version
 from vit.files import atomic_write
+from vit.inputs import ModelSource, is_path, value_of
+from vit.torch_private import unwrapped
 
 from .checkpoint import (
     AVERAGE_PREFIX,
@@ -29,89 +28,70 @@ from .checkpoint import (
     write_tensors,
 )
 from .hub import download
-from .names import CONFIG, PICKLED_WEIGHTS, PREPROCESSOR, TOKENIZER, VOCABULARY, WEIGHTS
-
-M = TypeVar("M", bound=nn.Module)
-
-FORMAT_VERSION = 2
-
-
-@dataclass
-class Stored:
-    """Weights and their description, in our layout or in another library's."""
-
-    name: str
-    config: dict[str, Any]
-    tensors: Tensors
-    files: dict[str, bytes] = field(default_factory=dict)
-
-    @property
-    def is_ours(self) -> bool:
-        return "format_version" in self.config
-
-    def fingerprint(self) -> str:
-        heads = [tensor.flatten()[:16].double() for _, tensor in sorted(self.tensors.items())]
-        return f"weights {zlib.crc32(torch.cat(heads).numpy().data):08x}"
-
-    def build(self, construct: Callable[[], M], prefix: str = "") -> M:
-        """Fill a new model with the tensors under `prefix`, which must match it one for one."""
-        with torch.device("meta"), _NoNormalDraws():  # random initial weights would take seconds
-            model = construct()
-        given, wanted = under(prefix, self.tensors), model.state_dict()
-        for trouble, names in (
-            ("lacks", wanted.keys() - given.keys()),
-            ("has unexpected", given.keys() - wanted.keys()),
-            (
-                "has misshapen",
-                {n for n in given if n in wanted and given[n].shape != wanted[n].shape},
-            ),
-        ):
-            listed = ", ".join(sorted(names)[:4]) + (" and more" if len(names) > 4 else "")
-            require(not names, f"{self.name} {trouble} tensors: {listed}.")
-        copies = {name: t.to(wanted[name].dtype, copy=True) for name, t in given.items()}
-        model.load_state_dict(copies, assign=True)
-        return model.eval()
-
-
-class _NoNormalDraws(TorchFunctionMode):
-    """On the meta device, they import torch's compiler, which takes as long as torch itself."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return kwargs["tensor"] if func is nn.init.normal_ else func(*args, **kwargs or {})
-
-
-def under(prefix: str, tensors: Tensors) -> Tensors:
-    return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+from .keys import renamed, under
+from .names import (
+    CONFIG,
+    PICKLED_WEIGHTS,
+    PREPROCESSOR,
+    TOKENIZER,
+    VOCABULARY,
+    WEIGHTS,
+    weight_files,
+)
+from .registry import from_foreign, kind_of, resolved
+from .stored import CUSTOM_KIND, FORMAT_VERSION, WRAPPERS, Stored
 
 
 def save_model(
     folder: Path, description: dict[str, Any], tensors: Tensors, files: dict[str, bytes]
 ) -> None:
     config = {"format_version": FORMAT_VERSION} | description
+    if others := sorted(files.keys() - {TOKENIZER, VOCABULARY}):
+        config["files"] = others
     with atomic_write(folder) as draft:
         draft.mkdir()
         (draft / CONFIG).write_text(json.dumps(config, indent=2) + "\n")
         for name, content in files.items():
             (draft / name).write_bytes(content)
-        weights = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-        write_tensors(draft / WEIGHTS, weights, {"format": "pt"})
+        write_tensors(draft / WEIGHTS, tensors, {"format": "pt"})
 
 
-def read_model(model: str | Path) -> Stored:
-    """From a run folder, a model folder, a checkpoint file or a Hub name."""
-    name, path = str(model), Path(model).expanduser()
+def is_our_model(folder: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return {"format_version", "kind"} <= set(json.loads((folder / CONFIG).read_bytes()))
+    return False
+
+
+def read_model(model: ModelSource) -> Stored:
+    """Read a run folder, model folder, checkpoint, Hub name or loaded model, into our layout."""
+    if not is_path(model := value_of(model)):
+        return Stored.of(model)
+    name, path = os.fspath(model), Path(model).expanduser()
     if not path.exists():
         path = download(name)
     try:
         stored = _read_file(name, path) if path.is_file() else _read_folder(name, path)
     except (SafetensorError, ValueError) as error:
         raise UserError(f"{name} cannot be read as a model: {error}") from None
-    stored.tensors = {
-        re.sub(r"^(module\.)+|_orig_mod\.", "", key): value for key, value in stored.tensors.items()
-    }
-    if stored.is_ours:
-        require_known_version(path, stored.config["format_version"], FORMAT_VERSION)
+    stored.tensors = renamed(stored.tensors, WRAPPERS)
+    if not stored.is_ours:
+        return from_foreign(stored)
+    require_known_version(path, stored.config["format_version"], FORMAT_VERSION)
+    if stored.config.get("kind") != CUSTOM_KIND:
+        kind_of(stored)
     return stored
+
+
+def load_model(model: ModelSource) -> Any:
+    """Build the model that is named. One that is loaded already comes back as it is."""
+    if not is_path(model := value_of(model)):
+        require(
+            hasattr(model := unwrapped(model), "state_dict"),
+            f"A model is a path or a module, and not a {type(model).__name__}.",
+        )
+        return model
+    stored = read_model(model)
+    return resolved(kind_of(stored).load)(stored)
 
 
 def _read_folder(name: str, folder: Path) -> Stored:
@@ -120,17 +100,23 @@ def _read_folder(name: str, folder: Path) -> Stored:
     elif newest := newest_intact(folder / "checkpoints"):
         log(f"{name} is an unfinished run; using {newest[0].name}.")
         return _from_checkpoint(name, newest[1])
-    weights = folder / WEIGHTS if (folder / WEIGHTS).is_file() else folder / PICKLED_WEIGHTS
+    weights = weight_files(folder)
     require(
-        (folder / CONFIG).is_file() and weights.is_file(),
+        (folder / CONFIG).is_file() and weights,
         f"{name} holds no model: it has neither {CONFIG} with {WEIGHTS}, nor checkpoints.",
     )
     config = json.loads((folder / CONFIG).read_bytes())
+    tensors: Tensors = {}
     if (folder / PREPROCESSOR).is_file():
         config["preprocessor"] = json.loads((folder / PREPROCESSOR).read_bytes())
-    tensors = load_file(weights) if weights.name == WEIGHTS else _unpickle(name, weights).tensors
-    paths = filter(Path.is_file, [folder / TOKENIZER, folder / VOCABULARY])
-    files = {path.name: path.read_bytes() for path in paths}
+    for path in weights:
+        require(path.is_file(), f"{name} lacks {path.name}, a part of its weights.")
+        is_pickle = path.suffix != ".safetensors"
+        tensors |= _unpickle(name, path).tensors if is_pickle else load_file(path)
+    paths = (folder / file for file in (TOKENIZER, VOCABULARY, *config.pop("files", ())))
+    files = {
+        path.name: path.read_bytes() for path in paths if path.parent == folder and path.is_file()
+    }
     return Stored(name, config, tensors, files)
 
 
@@ -148,9 +134,11 @@ def _read_file(name: str, path: Path) -> Stored:
 
 
 def _unpickle(name: str, path: Path) -> Stored:
-    """Tensors and plain data alone, and the two harmless classes in official MAE checkpoints."""
+    """Read tensors and plain data alone, and two harmless classes that trainers often save."""
     try:
-        with torch.serialization.safe_globals([argparse.Namespace, PosixPath]):
+        # Python 3.13 pickles a path under another name than the versions around it.
+        paths: Any = [(PosixPath, f"{home}.PosixPath") for home in ("pathlib", "pathlib._local")]
+        with torch.serialization.safe_globals([argparse.Namespace, *paths]):
             content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # what is not a pickle can fail in any way
         refused = re.search(r"GLOBAL (\S+)", str(error))

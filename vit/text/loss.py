@@ -36,14 +36,19 @@ class _TokenLoss(torch.autograd.Function):
             # The mean logit is linear in the weights, so smoothing needs no pass over the logits.
             mean_weight = weight.mean(dim=0)
             mean_logit = (states.to(weight.dtype) @ mean_weight).float()
+            if dtype:
+                # Softmax ignores what all logits share, but rounding does not: GPT-2's lie near
+                # -86, where bf16 has steps of 0.5.
+                weight, mean_logit = weight - mean_weight, torch.zeros_like(mean_logit)
+                mean_weight = torch.zeros_like(mean_weight)
             states, weight = states.to(dtype), weight.to(dtype)
             logits = states @ weight.T
             probs = logits.softmax(dim=1)
-            # log Z = logit - log chance for any token, and the likeliest cannot underflow.
+            # log Z = logit - log prob for any token, and the likeliest cannot underflow.
             log_z = logits.amax(dim=1).float() - probs.amax(dim=1).float().log()
-            places = torch.arange(len(labels), device=labels.device), labels
-            right = logits[places].float()
-            probs[places] -= 1 - smoothing
+            targets = torch.arange(len(labels), device=labels.device), labels
+            right = logits[targets].float()
+            probs[targets] -= 1 - smoothing
         ctx.save_for_backward(states, weight, probs, mean_weight)
         ctx.smoothing = smoothing
         return (log_z - (1 - smoothing) * right - smoothing * mean_logit).sum()

@@ -1,4 +1,4 @@
-"""What the text tasks have in common: a vocabulary that stays with its run."""
+"""The text tasks have this in common: a vocabulary that stays with its run."""
 
 from pathlib import Path
 
@@ -11,10 +11,11 @@ from vit.train.task import Task
 
 class TextTask(Task):
     unit = "tokens"
+    is_static = True
 
     def prepare(self, evaluator: Evaluator, folder: Path) -> None:
         def keep_files() -> None:
-            for name, content in self.files().items():
+            for name, content in self.saved_model().files().items():
                 with atomic_write(folder / name) as draft:
                     draft.write_bytes(content)
 
@@ -22,7 +23,7 @@ class TextTask(Task):
 
 
 def kept_file(run: str, name: str) -> bytes | None:
-    """The vocabulary of a run that has begun. Another release of a library might learn another."""
+    """Return the vocabulary of a run that has begun. A newer library might learn another."""
     folder = RunFolder(run)
     is_kept = list_checkpoints(folder.checkpoints) and (folder.path / name).is_file()
     return (folder.path / name).read_bytes() if is_kept else None

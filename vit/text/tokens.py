@@ -1,4 +1,4 @@
-"""What text models have at both ends: one matrix that embeds and scores tokens, and positions.
+"""Text models have positions, and one matrix that both embeds and scores tokens.
 
 Shapes: B batch, T tokens, D width, E width of a head.
 """
@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from vit.core.dropout import dropout
-from vit.core.linear import HAS_ONEDNN, TiedEmbedding, freeze
+from vit.core.inference import optimize_for_inference
+from vit.core.linear import TiedLinear
 from vit.core.positions import rope_1d, sincos_1d
-from vit.errors import require
 from vit.runtime.config import InferencePrecision
 from vit.runtime.device import DTYPES, pick_precision
 
@@ -26,7 +26,9 @@ class TokenModel(nn.Module):
         super().__init__()
         self.scale, self.dropout = scale, config.dropout
         self.is_rotary = config.positions == "rotary"
-        self.embedding = TiedEmbedding(config.vocabulary, config.width)
+        self.embedding = nn.Embedding(config.vocabulary, config.width)
+        self.unembed = TiedLinear()
+        self.is_optimized = False
         if config.positions == "learned":
             table = nn.init.normal_(torch.empty(length, config.width), std=0.02 * scale)
             self.positions = nn.Parameter(table)
@@ -40,7 +42,7 @@ class TokenModel(nn.Module):
         return self.positions.device
 
     def embed(self, tokens: Tensor, positions: slice) -> tuple[Tensor, Tensor | None]:
-        """[B, T] as [B, T, D], and any rope for the blocks. `positions` has T of them, or one."""
+        """Embed [B, T] as [B, T, D], with any RoPE table. `positions` has T of them, or one."""
         x, table = self.embedding(tokens), self.positions[positions]
         if self.is_rotary:
             return x * self.scale, table
@@ -50,10 +52,13 @@ class TokenModel(nn.Module):
         return dropout(x, self.dropout) if self.training and self.dropout else x
 
     def optimize_for_inference(self, device: torch.device, precision: InferencePrecision) -> Self:
-        """Convert the weights once, in place, for a model that will not be trained again."""
+        """Return a frozen copy with converted weights. Such a copy is returned as it is."""
+        if self.is_optimized:
+            return self
         if precision == "int8":
-            require(device.type == "cpu" and HAS_ONEDNN, "int8 needs an x86 CPU.")
-            freeze(self.to(device, torch.float32), int8=True)
+            model = optimize_for_inference(self, device, weights="int8")
         else:
-            freeze(self.to(device, DTYPES[pick_precision(precision, device)]))
-        return self
+            dtype = DTYPES[pick_precision(precision, device)]
+            model = optimize_for_inference(self, device, dtype, "prepacked")
+        model.is_optimized = True
+        return model

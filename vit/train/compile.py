@@ -1,13 +1,14 @@
-"""Compilation and activation checkpointing, applied to a task from outside."""
+"""Compilation and activation checkpointing are applied to a task from outside, and undone."""
 
-from functools import partial
-from typing import Any, Literal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
 
 import torch
-from torch.utils.checkpoint import checkpoint
 
 from vit.console import log
 from vit.errors import require
+from vit.torch_private import checkpoint_wrapper, compiler_settings, undo_compile
 
 from .task import Task
 
@@ -16,9 +17,24 @@ from .task import Task
 WORTH_COMPILING_BYTES = {"cpu": 2e11, "cuda": 1e13}
 
 
-def checkpoint_blocks(task: Task) -> None:
-    for block in task.blocks():
-        block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+@contextmanager
+def checkpointed(task: Task) -> Iterator[None]:
+    """Wrap each block. The wrapper stays outside the block, whose compiled graph it then calls."""
+    blocks = set(task.blocks())
+    require(blocks, "train.checkpoint_activations needs a task whose `blocks` lists some modules.")
+    slots = [
+        (parent, name, child)
+        for parent in task.modules()
+        for name, child in parent.named_children()
+        if child in blocks
+    ]
+    for parent, name, block in slots:
+        setattr(parent, name, checkpoint_wrapper(block))
+    try:
+        yield
+    finally:
+        for parent, name, block in slots:
+            setattr(parent, name, block)
 
 
 def should_compile(wanted: bool | Literal["auto"], device: torch.device, run_bytes: float) -> bool:
@@ -34,13 +50,14 @@ def should_compile(wanted: bool | Literal["auto"], device: torch.device, run_byt
     return True
 
 
-def compile_task(task: Task, is_static: bool) -> None:
-    """Block by block: blocks of one shape share a graph, so depth adds no compile time."""
-    settings: dict[str, Any] = {"dynamic": not is_static}
-    # All blocks count against one function's limit, past which they would silently run eagerly.
-    torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 64)
-    for block in task.blocks():
-        block.compile(**settings)
-    method: Any
-    for method in task.fusable():
-        setattr(method.__self__, method.__name__, torch.compile(method, **settings))
+@contextmanager
+def compiled(task: Task, has_few_shapes: bool) -> Iterator[None]:
+    modules = task.compiled_modules()
+    for module in modules:
+        module.compile(dynamic=not has_few_shapes)
+    try:
+        with compiler_settings():
+            yield
+    finally:
+        for module in modules:
+            undo_compile(module)

@@ -1,9 +1,10 @@
-"""The settings that every training command shares. Imports no torch."""
+"""Every training command shares these settings. This module imports no torch."""
 
 import math
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, ClassVar, Literal
 
 from vit.errors import require, require_positive
 from vit.runtime.config import Device, Precision
@@ -14,22 +15,25 @@ class TrainConfig:
     """Training
 
     Args:
-        epochs: Length of the run, in passes over the data.
+        epochs: Length of the run in epochs.
         min_steps: Fewest steps in a run whose length is given in epochs.
         steps: Length of the run in optimiser steps, in place of epochs.
         batch_size: Images, sequences or a translator's tokens in a step, over all devices.
-        micro_batch: Most of them on a device at once. By default, what its memory holds.
-        seed: Decides initial weights, sample order, crops and masks.
+        micro_batch: Largest part of a batch on one device at once. By default, what fits.
+        seed: Seed of the initial weights, sample order, crops and masks.
         device: auto takes GPUs if there are any.
         precision: auto is bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU.
         compile: auto compiles when the run is long enough to gain from it.
-        cuda_graph: On a single GPU, replay each pass as a CUDA graph.
+        cuda_graph: On a single GPU, capture each micro-batch as a CUDA graph.
         checkpoint_activations: Recompute blocks in the backward pass: slower, in less memory.
         workers: Loader processes for each device. By default, a share of the cores.
         log_every: Steps between rows of metrics.jsonl.
         eval_every: Steps between evaluations. By default, up to ten in a run.
         save_every: Steps between checkpoints, besides those saved by the clock.
         save_minutes: Minutes between checkpoints.
+        keep_every: Steps between the models that are kept for good, in the run's models folder.
+        select: A held-out metric, such as top1 or loss. The model that was best by it is saved.
+        timeout_minutes: Time after which a rank that hangs, or cannot be reached, ends the job.
     """
 
     epochs: float = 100
@@ -48,16 +52,19 @@ class TrainConfig:
     eval_every: int | None = None
     save_every: int | None = None
     save_minutes: float = 10
+    keep_every: int | None = None
+    select: str | None = None
+    timeout_minutes: float = 30
 
     def __post_init__(self) -> None:
         require_positive(self, "epochs", "steps", "batch_size", "micro_batch", prefix="train.")
-        cadences = ("log_every", "eval_every", "save_every", "save_minutes")
-        require_positive(self, *cadences, prefix="train.")
+        cadences = ("log_every", "eval_every", "save_every", "save_minutes", "keep_every")
+        require_positive(self, *cadences, "timeout_minutes", prefix="train.")
         require((self.workers or 0) >= 0, "train.workers cannot be negative.")
         require(0 <= self.seed < 2**63, "train.seed must be from 0 to 2^63 - 1.")
 
     def length(self, steps_per_epoch: float) -> int:
-        """In steps."""
+        """Return the length of the run in steps."""
         by_epochs = math.ceil(round(self.epochs * steps_per_epoch, 6))
         return self.steps or max(by_epochs, self.min_steps or 1)
 
@@ -67,29 +74,31 @@ class OptimConfig:
     """Optimiser and schedule
 
     Args:
-        name: LARS has momentum 0.9 and trust 0.001. Muon leaves all but the blocks to AdamW.
+        name: The optimiser. muon trains the blocks' matrices, and leaves the rest to AdamW.
         base_lr: Peak learning rate for a batch of 256; it scales with the batch.
-        lr: Peak learning rate as it stands, in place of base_lr.
-        decay: What follows the linear warm-up.
-        min_lr: Learning rate at the end of a cosine or linear decay.
-        warmup_epochs: Length of the warm-up.
-        warmup_steps: Length of the warm-up, in place of warmup_epochs.
-        max_warmup: Greatest share of the run that is warm-up, so that it shrinks with the run.
+        lr: Peak learning rate for any batch size, in place of base_lr.
+        decay: Schedule after the linear warm-up. wsd holds the peak, and falls at the end.
+        decay_share: Share of the run over which the wsd schedule falls.
+        min_lr: Learning rate at the end of the decay.
+        warmup_epochs: Length of the warm-up in epochs.
+        warmup_steps: Length of the warm-up in steps, in place of warmup_epochs.
+        max_warmup: Greatest share of the run that is warm-up. It does not apply to wsd.
         betas: AdamW's two decay rates.
-        muon_momentum: That of Muon.
-        muon_iterations: Newton-Schulz iterations. Fewer are rougher, and suit small batches.
+        muon_momentum: Momentum of the Muon optimiser.
+        muon_iterations: Muon's Newton-Schulz iterations. Fewer are rougher, and suit small batches.
         eps: AdamW's epsilon.
-        weight_decay: Applies to matrices, not to biases and norms.
+        weight_decay: Weight decay of the matrices. Biases and norms have none.
         clip: Greatest gradient norm. No clipping by default.
         ema: Decay of a moving average of the weights, which is then what is scored and saved.
         average_last: Score and save the mean of this many checkpoints, the last at the run's end.
-        average_every: Steps between them; fewer if they would span over a quarter of the run.
+        average_every: Steps between those checkpoints, which span at most a quarter of the run.
     """
 
     name: Literal["adamw", "lars", "muon"] = "adamw"
     base_lr: float = 1.5e-4
     lr: float | None = None
-    decay: Literal["cosine", "linear", "inverse_sqrt"] = "cosine"
+    decay: Literal["cosine", "linear", "inverse_sqrt", "wsd"] = "cosine"
+    decay_share: float = 0.2
     min_lr: float = 0.0
     warmup_epochs: float = 40
     warmup_steps: int | None = None
@@ -110,6 +119,7 @@ class OptimConfig:
         require(not (self.ema and self.average_last), "Set optim.ema or average_last, not both.")
         for name in ("min_lr", "warmup_epochs", "warmup_steps", "weight_decay"):
             require((getattr(self, name) or 0) >= 0, f"optim.{name} cannot be negative.")
+        require(0 < self.decay_share <= 1, "optim.decay_share must be in (0, 1].")
         require(0 <= self.max_warmup <= 1, "optim.max_warmup must be from 0 to 1.")
         require(all(0 <= beta < 1 for beta in self.betas), "optim.betas must be in [0, 1).")
         require(0 <= self.muon_momentum < 1, "optim.muon_momentum must be in [0, 1).")
@@ -121,11 +131,11 @@ class OptimConfig:
 
 @dataclass(kw_only=True)
 class LogConfig:
-    """Mirrors of metrics.jsonl and of the pictures
+    """Trackers, which get a copy of the metrics and pictures
 
     Args:
         wandb: Log to Weights & Biases.
-        wandb_project: The project to log to there.
+        wandb_project: The wandb project to log to.
         tensorboard: Write TensorBoard events into the run folder.
     """
 
@@ -142,21 +152,19 @@ class LogConfig:
 
 
 @dataclass(kw_only=True)
-class RunConfig:
-    """A training run
+class LoopConfig:
+    """The training loop
 
     Args:
-        data: The training data.
         out: The run folder. If it holds an unfinished run, that run is resumed.
-        val: Held-out data, evaluated during the run and at its end.
-        init: A model to start from: a run folder, model folder, checkpoint or Hub name.
-        devices: Number of processes, one a device. By default all GPUs, or one for the CPU.
+        devices: Number of processes, one for each device. By default all GPUs, or one CPU process.
     """
 
-    data: str
+    # These may change when a run resumes: they do not change what is learned, or are judged by
+    # what they lead to.
+    FREE_SETTINGS: ClassVar[tuple[str, ...]] = ("out", "devices", "log", "train")
+
     out: str
-    val: str | None = None
-    init: str | None = None
     devices: int | None = None
     train: TrainConfig = field(default_factory=TrainConfig)
     optim: OptimConfig = field(default_factory=OptimConfig)
@@ -164,11 +172,36 @@ class RunConfig:
 
     def __post_init__(self) -> None:
         require_positive(self, "devices")
-        require(self.data and self.out, "--data and --out cannot be empty.")
+        require(self.out, "--out cannot be empty.")
+
+
+@dataclass(kw_only=True)
+class RunConfig(LoopConfig):
+    """A training run
+
+    Args:
+        data: The training data.
+        val: Held-out data, which is evaluated during the run and at its end.
+        init: A model to start from: a run folder, model folder, checkpoint or Hub name.
+    """
+
+    FREE_SETTINGS = (*LoopConfig.FREE_SETTINGS, "data", "val", "init")
+
+    data: str
+    val: str | None = None
+    init: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.data, "--data cannot be empty.")
+        out = Path(self.out).expanduser().resolve()
+        for name, source in (("data", self.data), ("val", self.val)):
+            is_same = source and Path(source).expanduser().resolve() == out
+            require(not is_same, f"--out is the --{name} folder. Give the run a folder of its own.")
 
 
 def flatten(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings under dotted names."""
+    """Return nested settings under dotted names."""
     flat: dict[str, Any] = {}
     for key, value in nested.items():
         name = prefix + key

@@ -1,39 +1,42 @@
-"""Records a forward and backward pass as a CUDA graph.
+"""This module captures a forward and backward pass as a CUDA graph.
 
 A ViT-B pass launches over a thousand kernels. From Python that takes longer than an H100 needs to
 run them on 256 images; a graph launches them all at once.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
+from torch import Tensor
 
-from vit.data.dataset import Tensors
+from vit.torch_private import tree_leaves, tree_map_only
 
-PASSES_BEFORE_RECORDING = 2  # these compile, choose kernels and create the gradients
+CALLS_BEFORE_CAPTURE = 2  # these compile, choose kernels and create the gradients
 
 
 class CUDAGraph:
-    """Wraps `work`, for batches of one shape.
+    """This wraps `work`, for batches of one shape.
 
     All effects of `work` must be in-place writes to device tensors that outlive it.
     """
 
-    def __init__(self, work: Callable[[Tensors], None]) -> None:
+    def __init__(self, work: Callable[[Any], None]) -> None:
         self.work = work
-        self._passes = 0
+        self._calls = 0
         self._graph = torch.cuda.CUDAGraph()
-        self._inputs: Tensors = {}
+        self._inputs: Any = None
 
-    def __call__(self, batch: Tensors) -> None:
-        self._passes += 1
-        if self._passes <= PASSES_BEFORE_RECORDING:
+    def __call__(self, batch: Any) -> None:
+        self._calls += 1
+        if self._calls <= CALLS_BEFORE_CAPTURE:
             self.work(batch)
             return
-        if not self._inputs:
-            self._inputs = {name: tensor.clone() for name, tensor in batch.items()}
+        if self._inputs is None:
+            self._inputs = tree_map_only(Tensor, Tensor.clone, batch)
             with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
                 self.work(self._inputs)
-        for name, tensor in batch.items():
-            self._inputs[name].copy_(tensor)
+        for captured, tensor in zip(tree_leaves(self._inputs), tree_leaves(batch), strict=True):
+            if isinstance(tensor, Tensor):
+                captured.copy_(tensor)
         self._graph.replay()

@@ -5,11 +5,12 @@ from typing import Any
 
 import torch
 
-from vit.data.dataset import Indices
+from vit.data.dataset import Indices, to_device
 from vit.runtime.config import Precision
 from vit.runtime.device import autocast
+from vit.torch_private import tree_leaves
 
-from .task import Task
+from .task import Task, unpack_loss
 
 CPU_ACTIVATION_BYTES = 2**31  # larger micro-batches are no faster on a CPU
 GPU_ACTIVATION_SHARE = 0.6  # of the free memory; the rest is for temporaries and fragmentation
@@ -18,7 +19,7 @@ TRAINING_BYTES_PER_PARAMETER = 16  # a gradient, two Adam moments and working co
 
 
 def activation_bytes(task: Task, device: torch.device, precision: Precision) -> int:
-    """What one more copy of the first sample adds to the memory of a pass."""
+    """Measure what one more copy of the first sample adds to the memory of a micro-batch."""
 
     def needed_for(samples: int) -> int:
         kept: dict[int, torch.UntypedStorage] = {}
@@ -27,13 +28,15 @@ def activation_bytes(task: Task, device: torch.device, precision: Precision) -> 
         def keep(tensor: torch.Tensor) -> Any:
             kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
 
+        def note(_: object, __: object, output: Any) -> None:
+            outputs.append(sum(t.nbytes for t in tree_leaves(output) if torch.is_tensor(t)))
+
         batch = task.data.load(Indices.of([0] * samples)).tensors
         with ExitStack() as hooks, autocast(device, precision):
             hooks.enter_context(torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x))
             for block in task.blocks():
-                note = block.register_forward_hook(lambda _, __, out: outputs.append(out.nbytes))
-                hooks.enter_context(note)
-            task({name: tensor.to(device) for name, tensor in batch.items()})
+                hooks.enter_context(block.register_forward_hook(note))
+            unpack_loss(task(to_device(batch, device)))
         return sum(s.nbytes() for s in kept.values()) + BLOCK_WORKING_SPACE * max(outputs)
 
     task.eval()  # so that no running statistics change
@@ -43,7 +46,7 @@ def activation_bytes(task: Task, device: torch.device, precision: Precision) -> 
 
 
 def pick_micro_batch(task: Task, device: torch.device, bytes_each: int) -> int:
-    """The largest power of two whose activations fit."""
+    """Return the largest power of two whose activations fit."""
     budget: float = CPU_ACTIVATION_BYTES
     if device.type == "cuda":
         torch.cuda.empty_cache()

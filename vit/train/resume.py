@@ -1,47 +1,52 @@
-"""Whether a folder's checkpoints belong to this run, and from which one it goes on."""
+"""This module decides whether a folder's checkpoints are this run's, and from which it goes on."""
 
-from dataclasses import asdict
+import shutil
+from dataclasses import MISSING, asdict, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
+from vit.console import log
 from vit.errors import require
-from vit.store.checkpoint import list_checkpoints, newest_intact
+from vit.files import atomic_write
+from vit.store.checkpoint import BRANCH, checkpoint_path, list_checkpoints, newest_intact
 from vit.store.run_folder import RunFolder, as_stored
+from vit.store.stored import description_of, fingerprint_of
 
-from .config import RunConfig, flatten
+from .config import LoopConfig, flatten
 from .task import Task
 
-# These do not change what is learned, or are judged by what they lead to.
-FREE_SETTINGS = ("data", "val", "encoding", "init", "out", "devices", "log", "monitor", "train")
+LENGTH = "train.steps"
 
 
-def identity_of(config: RunConfig, task: Task, steps: int) -> dict[str, Any]:
-    """What must stay the same for a run to resume, under dotted names."""
-    settings = {key: value for key, value in asdict(config).items() if key not in FREE_SETTINGS}
+def identity_of(config: LoopConfig, task: Task, steps: int) -> dict[str, Any]:
+    """Return what must stay the same for a run to resume, under dotted names."""
+    settings = {k: v for k, v in asdict(config).items() if k not in config.FREE_SETTINGS}
     train = {"steps": steps, "batch_size": config.train.batch_size, "seed": config.train.seed}
     known = {"data": task.data.fingerprint(), "init": task.origin, "train": train}
-    return flatten(as_stored(known | settings)) | flatten(as_stored({"model": task.description()}))
+    known |= {name: fingerprint_of(task.get_submodule(name).state_dict()) for name in task.frozen}
+    model = {"model": description_of(task.saved_model())}
+    return flatten(as_stored(known | settings)) | flatten(as_stored(model))
 
 
-def chosen_settings(config: RunConfig) -> set[str]:
-    """The names of those in the identity's sections that differ from their defaults."""
+def chosen_settings(config: LoopConfig) -> set[str]:
+    """Name the settings in the identity's sections that differ from their defaults."""
     return {
-        f"{name}.{key}"
+        f"{name}.{known.name}"
         for name, section in vars(config).items()
-        if hasattr(section, "__dataclass_fields__") and name not in FREE_SETTINGS
-        for key, usual in vars(type(section)()).items()
-        if getattr(section, key) != usual
+        if is_dataclass(section) and name not in config.FREE_SETTINGS
+        for known in fields(section)
+        if known.default is not MISSING and getattr(section, known.name) != known.default
     }
 
 
 def description_so_far(run: str | Path) -> dict[str, Any] | None:
-    """The model's, if the run has a checkpoint."""
+    """Return the model's description, if the run has a checkpoint."""
     newest = newest_intact(RunFolder(run).checkpoints)
     return newest[1].record["model"] if newest else None
 
 
 def resume_point(folder: RunFolder, identity: dict[str, Any], chosen: set[str]) -> Path | None:
-    """The checkpoint to go on from, if any."""
+    """Return the checkpoint to go on from, if any."""
     newest = newest_intact(folder.checkpoints)
     if newest is None:
         require(
@@ -49,13 +54,14 @@ def resume_point(folder: RunFolder, identity: dict[str, Any], chosen: set[str]) 
             f"{folder.path} holds a finished model. Choose another --out.",
         )
         return None
-    path, checkpoint = newest
+    path, record = newest[0], newest[1].record
     # A setting that is newer than the checkpoint was at its default.
-    earlier = dict.fromkeys(sorted(chosen), "unset") | checkpoint.record["identity"]
+    earlier = dict.fromkeys(sorted(chosen & identity.keys()), "unset") | record["identity"]
+    is_longer = identity[LENGTH] > earlier[LENGTH]
     changes = [
         f"{key} was {str(before)[:60]}, and is now {str(identity.get(key))[:60]}"
         for key, before in earlier.items()
-        if before != identity.get(key)
+        if before != identity.get(key) and not (key == LENGTH and is_longer)
     ]
     require(
         not changes,
@@ -66,4 +72,29 @@ def resume_point(folder: RunFolder, identity: dict[str, Any], chosen: set[str]) 
     for damaged in list_checkpoints(folder.checkpoints):
         if damaged > path:
             damaged.rename(damaged.with_suffix(".damaged"))
-    return path
+    return _extend(folder, path, record, identity[LENGTH]) if is_longer else path
+
+
+def _extend(folder: RunFolder, newest: Path, record: dict[str, Any], steps: int) -> Path | None:
+    """Keep the shorter run's model. Under WSD, go back to the last step that both runs share."""
+    before, branch = record["identity"][LENGTH], record.get("branch")
+    log(f"Extending the run from {before:,} steps to {steps:,}.")
+    if folder.model.exists():
+        folder.models.mkdir(exist_ok=True)
+        shutil.rmtree(kept := folder.models / f"final-{before:08}", ignore_errors=True)
+        log(f"Its model so far stays in {folder.model.rename(kept)}.")
+    if branch is None:
+        log("The learning rate jumps to the longer schedule's. optim.decay wsd avoids that.")
+    if branch is None or record["step"] <= branch:
+        return newest
+    log(f"The steps after {branch:,} depended on the length, and are trained again.")
+    start = checkpoint_path(folder.checkpoints, branch)
+    if branch:
+        source = folder.checkpoints / BRANCH
+        require(source.is_file(), f"To extend this run exactly, {source} is needed.")
+        with atomic_write(start) as draft:
+            shutil.copyfile(source, draft)
+    for later in list_checkpoints(folder.checkpoints):
+        if later > start:
+            later.unlink()
+    return start if branch else None

@@ -1,22 +1,27 @@
-"""One optimiser step: AMP, accumulation, DDP and clipping, with no wait for the device."""
+"""This is one optimiser step: AMP, accumulation, DDP and clipping, with no wait for the device."""
 
+import math
 from collections.abc import Iterable
 from contextlib import nullcontext
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from vit.data.dataset import Tensors
+from vit.data.dataset import Tensors, to_device
+from vit.errors import require
 from vit.runtime.config import Precision
 from vit.runtime.device import autocast
-from vit.runtime.distributed import World
+from vit.runtime.world import World
+from vit.store.keys import prefixed, under
+from vit.torch_private import CHECKPOINT_PREFIX
 
 from .config import OptimConfig
 from .cuda_graph import CUDAGraph
 from .optim.build import build_optimizer
 from .optim.ema import WeightAverage
-from .task import Task
+from .task import Task, unpack_loss
 
 INITIAL_LOSS_SCALE = 2.0**16
 LOSS_SCALE_GROWTH_INTERVAL = 2000  # good steps before the fp16 scale doubles
@@ -37,22 +42,33 @@ class Stepper:
         self.precision = precision
         self.batch_size = batch_size
         self.world = world
+        require(any(p.requires_grad for p in task.parameters()), "The task has nothing to train.")
         self.optimizer = build_optimizer(task, optim, precision)
-        self.trained = {name: p for name, p in task.named_parameters() if p.requires_grad}
+        self.trained = {
+            name.replace(CHECKPOINT_PREFIX, ""): parameter
+            for name, parameter in task.named_parameters()
+            if parameter.requires_grad
+        }
         self.average = (
             WeightAverage(self.trained, optim) if optim.ema or optim.average_last else None
         )
-        norms = [module for module in task.modules() if isinstance(module, nn.BatchNorm1d)]
-        self.running = [statistic for norm in norms for statistic in norm.buffers()]
+        saved = task.saved_state()
+        # A skipped step must leave no trace in buffers such as BatchNorm's running statistics.
+        self.buffer_names = [
+            name for name, _ in task.named_buffers() if name.replace(CHECKPOINT_PREFIX, "") in saved
+        ]
+        self.is_updating = False  # while this holds, the state is neither the old nor the new
         self.ddp = None
         if world.size > 1:
             # DDP regroups the gradients after its first step, which for a resumed run is another
             # step. Beyond two ranks, that changes the order of the sums. This option prevents it.
             fixed = world.size > 2 and world.device.type == "cpu"
             self.ddp = DistributedDataParallel(
-                task, gradient_as_bucket_view=True, find_unused_parameters=fixed
+                task,
+                gradient_as_bucket_view=True,
+                find_unused_parameters=fixed or not task.is_static,
             )
-        self.replayed = CUDAGraph(self._accumulate) if cuda_graph else None
+        self.graph = CUDAGraph(self._accumulate) if cuda_graph else None
 
         def scalar(value: float) -> Tensor:
             return torch.full((), value, device=world.device)
@@ -61,40 +77,52 @@ class Stepper:
         self.good_streak = scalar(0.0)
         self.skip_streak = scalar(0.0)
         self.totals = torch.zeros(2, device=world.device)  # this step's loss and count
+        self.sums: Tensors = {}  # the task's other sums in this step
+        self.window_sums: Tensors = {}
         # Since the last `take_metrics`: sums of loss, count and gradient norm; steps; skipped ones.
         self.window = torch.zeros(5, device=world.device)
 
-    def step(self, batches: Iterable[Tensors], passes: int, rate: float) -> None:
-        """Learn from `passes` micro-batches.
+    def step(self, batches: Iterable[Any], accumulation: int, lr: float) -> None:
+        """Learn from `accumulation` micro-batches.
 
-        A step changes nothing if its gradient is not finite, or if `batches` raises an error.
+        A step changes nothing if its gradient is not finite, or if an error precedes the update.
         """
-        before = [statistic.clone() for statistic in self.running]
+        before = [self.task.get_buffer(name).clone() for name in self.buffer_names]
         good = None
         try:
             for done, batch in enumerate(batches, 1):
-                with self.ddp.no_sync() if self.ddp and done < passes else nullcontext():
-                    (self.replayed or self._accumulate)(batch)
-            self.world.all_reduce(self.totals)
-            good = self._update(rate)
+                with self.ddp.no_sync() if self.ddp and done < accumulation else nullcontext():
+                    (self.graph or self._accumulate)(batch)
+            for total in (self.totals, *self.sums.values()):
+                self.world.all_reduce(total)
+            self.is_updating = True
+            good = self._update(lr)
+            self.is_updating = False
         finally:
-            for statistic, old in zip(self.running, before, strict=True):
-                statistic.copy_(old if good is None else statistic.where(good, old))
-            self.totals.zero_()
-            # A recorded pass adds to the same gradient tensors every time.
-            self.optimizer.zero_grad(set_to_none=not self.replayed)
+            for name, old in zip(self.buffer_names, before, strict=True):
+                buffer = self.task.get_buffer(name)
+                buffer.copy_(old if good is None else buffer.where(good, old))
+            for total in (self.totals, *self.sums.values()):
+                total.zero_()
+            # A captured graph adds to the same gradient tensors every time.
+            self.optimizer.zero_grad(set_to_none=not self.graph)
 
-    def _accumulate(self, batch: Tensors) -> None:
+    def _accumulate(self, batch: Any) -> None:
         with autocast(self.world.device, self.precision):
-            loss, count = (self.ddp or self.task)(batch)
-        # The true count is known only after the last pass, so the nominal one stands in for it
+            loss, count, sums = unpack_loss((self.ddp or self.task)(batch))
+        # The true count is known only after the last micro-batch, so the nominal one stands in for
+        # it
         # here. DDP averages over ranks, and we want their sum.
         (loss * self.loss_scale * (self.world.size / self.batch_size)).backward()
         self.totals[0].add_(loss.detach())
         self.totals[1].add_(count)
+        for name, value in sums.items():
+            if name not in self.sums:
+                self.sums[name] = torch.zeros_like(self.loss_scale)
+            self.sums[name].add_(torch.as_tensor(value).detach())
 
-    def _update(self, rate: float) -> Tensor:
-        """Whether the step counted."""
+    def _update(self, lr: float) -> Tensor:
+        """Update the weights, and return whether the step counted."""
         loss, count = self.totals
         gradients = [p.grad for p in self.trained.values() if p.grad is not None]
         divisor = self.loss_scale * count / self.batch_size
@@ -106,13 +134,16 @@ class Stepper:
         skipped = (~good).float()
 
         for group in self.optimizer.param_groups:
-            group["lr"] = rate * group.get("lr_scale", 1.0)
+            group["lr"] = lr * group.get("lr_scale", 1.0)
         # The optimiser's own kernel divides and skips, which saves a pass and a sync.
-        vars(self.optimizer).update(grad_scale=divisor, found_inf=skipped)
-        self.optimizer.step()
+        optimizer: Any = self.optimizer
+        optimizer.grad_scale, optimizer.found_inf = divisor, skipped
+        optimizer.step()
 
         self.window[:3] += torch.stack([loss, count, norm]).where(good, 0)
         self.window[3] += 1
+        for name, total in self.sums.items():
+            self.window_sums[name] = self.window_sums.get(name, 0) + total.where(good, 0)
         self.window[4] += skipped
         self.skip_streak.add_(1).mul_(skipped)
         if self.precision == "fp16":
@@ -122,18 +153,20 @@ class Stepper:
         return good
 
     def mean_count(self) -> float:
-        """Images or target tokens a step, since the last `take_metrics`."""
+        """Return the mean images or target tokens in a step, since the last `take_metrics`."""
         _, count, _, steps, skipped = self.window.tolist()
         return count / (steps - skipped) if count else self.batch_size
 
     def take_metrics(self) -> dict[str, float | None]:
-        """Means since the last call, over the steps that counted. This waits for the device."""
+        """Return means over the good steps since the last call. This waits for the device."""
         loss, count, norm, steps, skipped = self.window.tolist()
         self.window.zero_()
         metrics = {
             "loss": loss / count if count else None,
             "grad_norm": norm / (steps - skipped) if count else None,
         }
+        for name in sorted(self.window_sums):
+            metrics[name] = self.window_sums.pop(name).item() / (count or math.nan)
         if skipped:
             metrics["skipped"] = int(skipped)
         if self.precision == "fp16":
@@ -141,15 +174,19 @@ class Stepper:
         return metrics
 
     def state(self) -> Tensors:
-        """All that the next step depends on, under flat names."""
-        state = dict(self.task.state_dict())
+        """Return all that the next step depends on, under flat names."""
+        state = self.task.saved_state() | prefixed("sums/", self.window_sums)
         for name, parameter in self.trained.items():
             for slot, value in self.optimizer.state.get(parameter, {}).items():
                 state[f"optimizer/{name}/{slot}"] = value
         return state | self._own_state()
 
     def load_state(self, state: Tensors) -> None:
-        self.task.load_state_dict({key: value for key, value in state.items() if "/" not in key})
+        weights = {key: value for key, value in state.items() if "/" not in key}
+        shapes = [{k: v.shape for k, v in t.items()} for t in (weights, self.task.saved_state())]
+        require(shapes[0] == shapes[1], "The run's checkpoint is of another model. Change --out.")
+        self.task.load_state_dict(weights, strict=False)
+        self.window_sums = to_device(under("sums/", state), self.world.device)
         for key, value in state.items():
             if key.startswith("optimizer/"):
                 _, name, slot = key.split("/")

@@ -1,93 +1,155 @@
-"""The contract between the loop and whatever it trains."""
+"""A task is the contract between the loop and whatever it trains."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Self
 
+import numpy as np
 import torch
 from PIL.Image import Image
 from torch import Tensor, nn
 
-from vit.data.dataset import Dataset, Tensors
+from vit.core.block import Block
+from vit.core.fusion import CompileRegion
+from vit.data.adapter import as_dataset
+from vit.data.dataset import Indices, Tensors, is_empty, to_device
+from vit.data.evaluator import Evaluator, combined
 from vit.data.samplers import BatchSampler, Sampler
+from vit.errors import UserError, require
+from vit.store.run_folder import as_stored
 
-if TYPE_CHECKING:
-    from vit.data.evaluator import Evaluator
+Loss = tuple[Tensor, Tensor | int] | tuple[Tensor, Tensor | int, Mapping[str, Tensor]]
+
+TRIAL_SIZES = (4, 64)  # held-out samples that are tried at the start, until one can be read
 
 
-class Task(nn.Module, ABC):
-    """A model, its data and its loss. The loop owns everything else."""
+class Task(nn.Module):
+    """A task is a model, its data and its loss. The loop owns everything else.
+
+    A subclass needs only `forward`. `data` and `val` are map-style datasets, and `collate` turns
+    a list of their items into a batch. `origin` names the weights that the run starts from.
+    """
 
     unit = "samples"  # what the loss sums over
     batch_unit: str | None = None  # what a batch size counts, if it is something else
+    frozen: Sequence[str] = ()  # names of modules that are neither trained nor saved
+    charts: Mapping[str, Sequence[str]] = {}  # the metrics under each title in the report
     max_micro_batch = 1024  # more gains nothing, and the loader holds dozens of them
-    assess_at: Literal["end", "intervals", "start and intervals"] = "intervals"
+    # Every call of `forward` uses all trained parameters, and never reads a tensor's value on the
+    # host. That allows a CUDA graph, and spares DDP a search for unused parameters.
+    is_static = False
+    evaluates_at_start = False
+    has_model_before_finish = True
+    depends_on_length = False  # whether batches depend on `Indices.progress`
 
-    def __init__(self, model: nn.Module, data: Dataset, val: Dataset | None = None) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        data: Any,
+        val: Any = None,
+        *,
+        collate: Callable[[list[Any]], Any] | None = None,
+        origin: str | None = None,
+    ) -> None:
         super().__init__()
-        self.model = model
-        self.data = data
-        self.val = val
-        self.origin: str | None = None  # fingerprint of the weights that the run starts from
+        self.model, self.origin = model, origin
+        self.data: Any = as_dataset(data, collate)
+        self.val: Any = None if val is None else as_dataset(val, collate)
 
-    @abstractmethod
-    def forward(self, batch: Tensors) -> tuple[Tensor, Tensor | int]:
-        """The *summed* loss, and the count that it sums over. It must not wait on the device."""
+    def forward(self, batch: Any) -> Loss:
+        """Return the *summed* loss, the count that it sums over, and any other sums by name."""
+        raise NotImplementedError(f"{type(self).__name__} must define forward(batch).")
 
-    @abstractmethod
-    def description(self) -> dict[str, Any]:
-        """The model's `config.json`: its `kind`, and all that is needed to rebuild and use it."""
+    def eval_step(self, batch: Any) -> Tensors:
+        """Return a batch's totals. Over a dataset, scalars are added up and rows are joined."""
+        loss, count, sums = unpack_loss(self(batch))
+        return {"loss": loss, "count": torch.as_tensor(count), **sums}
 
-    @abstractmethod
-    def blocks(self) -> list[nn.Module]:
-        """The repeated units, which the loop may compile or recompute in the backward pass."""
+    def compute_metrics(self, totals: Tensors) -> dict[str, Any]:
+        """Turn the totals of `val` into metrics. By default, each sum is divided by the count."""
+        require(
+            "count" in totals, "eval_step must return a `count`, or compute_metrics be defined."
+        )
+        sums = {name: total for name, total in totals.items() if total.ndim == 0}
+        means = {name: float(total / totals["count"]) for name, total in sums.items()}
+        return means | {"count": int(totals["count"])}
 
-    def files(self) -> dict[str, bytes]:
-        """What the model needs besides its description and weights, by file name."""
+    def evaluate(self, evaluator: Evaluator) -> dict[str, Any]:
+        """Return the metrics of `val`. Lists and dictionaries among them go to the report alone."""
+        totals, unreadable = evaluator.totals(self.eval_step, self.val)
+        return self.compute_metrics(totals) | ({"unreadable": unreadable} if unreadable else {})
+
+    def extra_metrics(self, evaluator: Evaluator) -> dict[str, Any]:
+        """Return what else to log at an evaluation, with or without `val`."""
         return {}
+
+    def pictures(self) -> dict[str, Image]:
+        """Return pictures, by name, that show what the model does now."""
+        return {}
+
+    def try_evaluation(self, evaluator: Evaluator) -> dict[str, Any]:
+        """Evaluate a few samples of `val`, so that a fault shows before the first step."""
+        for size in TRIAL_SIZES:
+            samples = np.unique(np.linspace(0, len(self.val) - 1, size).astype(int))
+            tensors, unreadable = self.val.load(Indices.of(samples))
+            if not is_empty(tensors):
+                with evaluator.running():
+                    totals = self.eval_step(to_device(tensors, evaluator.world.device))
+                totals = combined([{name: torch.as_tensor(v) for name, v in totals.items()}])
+                with suppress(ValueError, ZeroDivisionError):  # a metric may need more samples
+                    return as_stored(self.compute_metrics(totals))
+                return {}
+        name, reason = next(iter(unreadable.items()))
+        raise UserError(f"The files of --val cannot be read. {name}: {reason}.")
+
+    def saved_model(self) -> Any:
+        """Return what is saved: an object with `model`'s tensors, and perhaps a description."""
+        return self.model
+
+    def prepare(self, evaluator: Evaluator, folder: Path) -> None:
+        """Do slow work on the data. All ranks call this, once the run has its folder."""
+
+    def finish(self, evaluator: Evaluator) -> None:
+        """Bring `model` into its final form, after the last step. A resume may call it again."""
 
     def sampler(self, batch_size: int, seed: int) -> Sampler:
         return BatchSampler(len(self.data), batch_size, seed)
 
-    def fusable(self) -> list[Callable[..., Tensor]]:
-        """Bound methods outside the blocks that are also worth compiling."""
-        return []
+    def blocks(self) -> list[nn.Module]:
+        """List the repeated units, which the loop may recompute in the backward pass."""
+        return [module for module in self.modules() if isinstance(module, Block)]
+
+    def compiled_modules(self) -> list[nn.Module]:
+        """List what the loop compiles. Blocks of one shape share a graph, so depth is free."""
+        regions = [module for module in self.modules() if isinstance(module, CompileRegion)]
+        return [*blocks, *regions] if (blocks := self.blocks()) else [self.model]
 
     def parameter_groups(self, weight_decay: float) -> list[dict[str, Any]]:
-        """Optimiser groups. An `lr_scale` in a group multiplies its learning rate."""
+        """Return the optimiser's groups. An `lr_scale` in a group multiplies its learning rate."""
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
         return [
             {"params": [p for p in trained if p.ndim > 1], "weight_decay": weight_decay},
             {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
         ]
 
-    def prepare(self, evaluator: "Evaluator", folder: Path) -> None:
-        """Slow work on the data, done on all ranks once the run has its folder."""
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for name in self.frozen:
+            self.get_submodule(name).eval().requires_grad_(False)
+        return self
 
-    def measure(self, batch: Tensors) -> Tensors:
-        """Evaluation totals for a batch. Over a dataset, scalars add up and rows are joined."""
-        loss, count = self(batch)
-        return {"loss": loss, "count": torch.as_tensor(count)}
+    def saved_state(self) -> Tensors:
+        """Return the tensors that a checkpoint holds: all but those of the frozen modules."""
+        outside = tuple(f"{name}." for name in self.frozen if not name.startswith("model"))
+        return {k: v for k, v in self.state_dict().items() if not k.startswith(outside)}
 
-    def summarise(self, totals: Tensors, dataset: Any) -> dict[str, Any]:
-        """The reported figures, from the totals of a whole dataset."""
-        return {"loss": float(totals["loss"] / totals["count"]), "count": int(totals["count"])}
 
-    def totals(self, evaluator: "Evaluator", dataset: Any) -> tuple[Tensors, int]:
-        """The totals of a whole dataset, and the number of its unreadable files."""
-        return evaluator.totals(self.measure, dataset)
-
-    def score(self, evaluator: "Evaluator", dataset: Any) -> dict[str, Any]:
-        """The figures for a dataset, and the number of `unreadable` files if there were any."""
-        totals, unreadable = self.totals(evaluator, dataset)
-        return self.summarise(totals, dataset) | ({"unreadable": unreadable} if unreadable else {})
-
-    def assess(self, evaluator: "Evaluator") -> dict[str, Any]:
-        """What a run logs at an evaluation. Lists and dictionaries go to its report alone."""
-        figures = {} if self.val is None else self.score(evaluator, self.val)
-        return {f"val_{name}": value for name, value in figures.items()}
-
-    def preview(self) -> dict[str, Image]:
-        """Pictures, by name, that show what the model does now."""
-        return {}
+def unpack_loss(output: Any) -> tuple[Tensor, Tensor | int, Mapping[str, Tensor]]:
+    is_whole = isinstance(output, tuple) and len(output) in (2, 3)
+    require(
+        is_whole and isinstance(output[0], Tensor) and output[0].ndim == 0,
+        "A task's forward must return the summed loss and its count, such as "
+        "`losses.sum(), len(losses)`.",
+    )
+    return output[0], output[1], output[2] if len(output) == 3 else {}

@@ -1,1 +1,26 @@
-"""Vision Transformers, and the images that go into them."""
+"""This package has the Vision Transformer and its images. Importing it registers their kinds."""
+
+from vit.store.registry import register_format, register_kind
+
+EXPORTERS = {
+    "timm": "vit.vision.convert.timm_format:write",
+    "hf": "vit.vision.convert.hf:write",
+    "onnx": "vit.vision.convert.onnx_format:write",
+}
+
+register_kind("encoder", "vit.vision.convert.loading:encoder_from", exporters=EXPORTERS)
+register_kind(
+    "classifier",
+    load="vit.vision.convert.loading:classifier_from",
+    evaluate="vit.vision.downstream.classification:evaluate",
+    exporters=EXPORTERS,
+)
+register_format(
+    lambda stored: "model_type" not in stored.config, "vit.vision.convert.state_dict:read"
+)
+register_format(
+    lambda stored: "architecture" in stored.config, "vit.vision.convert.timm_format:read"
+)
+register_format(  # of BEiTs, only the plain kind that we write
+    lambda stored: stored.config.get("model_type") in ("vit", "beit"), "vit.vision.convert.hf:read"
+)

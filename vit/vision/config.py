@@ -1,10 +1,11 @@
-"""What a ViT is, and the settings with which a user chooses one. Imports no torch."""
+"""This is what a ViT is, with the settings that choose one. The module imports no torch."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from vit.core.config import Activation, Positions, StackConfig
+from vit.core.config import POSITIONS_HELP, Positions, StackConfig
 from vit.errors import require, require_positive
+from vit.fields import overrides_in, overriding, require_fits_init, setting
 
 Size = Literal["tiny", "small", "base", "large", "huge"]
 Pool = Literal["cls", "mean"]
@@ -17,28 +18,37 @@ SIZES: dict[str, dict[str, Any]] = {
     "large": {"width": 1024, "depth": 24, "heads": 16, "patch_size": 16},
     "huge": {"width": 1280, "depth": 32, "heads": 16, "patch_size": 14},
 }
-ARCHITECTURE = ("width", "depth", "heads", "mlp_ratio", "activation", "positions", "patch_size")
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 @dataclass(kw_only=True)
 class ViTConfig(StackConfig):
-    """A ViT's architecture, and the preprocessing that it expects."""
+    """This is a ViT's architecture, and the preprocessing that it expects."""
 
-    positions: Positions = "sincos"
-    patch_size: int = 16
-    image_size: tuple[int, int] = (224, 224)  # height, width
-    channels: int = 3
+    positions: Positions = setting("sincos", POSITIONS_HELP, fixed=True)
+    patch_size: int = setting(16, "Side of a patch in pixels.", fixed=True)
+    image_size: tuple[int, int] = setting(
+        (224, 224),
+        "Side of the input in pixels, or [height, width].",
+        from_init=True,
+        flag_type=int | tuple[int, int],
+    )
+    channels: int = setting(3, "Image channels: 3 for colour, 1 for grey, or any number of bands.")
+    registers: int = 0  # learned tokens after the class token, which get no positions
     norm_after_pool: bool = False  # whether the final LayerNorm follows mean pooling
-    bit_depth: int | None = None  # of the values in 16-bit files; None judges each file by itself
-    mean: tuple[float, ...] = ()  # of pixels in [0, 1], by channel; empty means the default
-    std: tuple[float, ...] = ()
-    # Outside training, an image is scaled (crop) or stretched to `size_before_crop`, and its
-    # centre is cut out.
-    fit: Literal["crop", "stretch"] = "crop"
-    crop_share: float = 0.875
-    interpolation: Interpolation = "bicubic"
+    bit_depth: int | None = setting(None, "Bits in use in 16-bit files.")
+    mean: tuple[float, ...] = setting(
+        (), "Pixel mean by channel, from 0 to 1. By default ImageNet's for colour, and else 0.5."
+    )
+    std: tuple[float, ...] = setting(
+        (), "Pixel standard deviation by channel. By default ImageNet's for colour, and else 0.25."
+    )
+    fit: Literal["crop", "stretch"] = setting(
+        "crop", "Outside training, scale an image and keep its aspect (crop), or stretch it."
+    )
+    crop_share: float = setting(0.875, "Share of the scaled image's side that the model then sees.")
+    interpolation: Interpolation = setting("bicubic", "Filter with which the image is scaled.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -47,7 +57,7 @@ class ViTConfig(StackConfig):
         height, width = self.image_size = (size, size) if isinstance(size, int) else tuple(size)
         require(
             min(height, width) > 0 and height % self.patch_size == width % self.patch_size == 0,
-            f"Patchify of {self.patch_size} px do not divide images of {height}×{width} px: "
+            f"Patches of {self.patch_size} px do not divide images of {height}×{width} px: "
             "change model.image_size or model.patch_size.",
         )
         require(self.width % 4 == 0, f"The width must be a multiple of 4, not {self.width}.")
@@ -69,6 +79,10 @@ class ViTConfig(StackConfig):
     @property
     def grid(self) -> tuple[int, int]:
         return self.image_size[0] // self.patch_size, self.image_size[1] // self.patch_size
+
+    @property
+    def num_prefix_tokens(self) -> int:
+        return 1 + self.registers
 
     @property
     def pixel_format(self) -> dict[str, Any]:
@@ -96,78 +110,33 @@ class ClassifierConfig:
     batch_norm: bool = False  # before the head, as in the paper's linear probe
 
 
-@dataclass(kw_only=True)
+@overriding(ViTConfig, without=("norm", "dropout"))
 class ViTOptions:
     """Model. What is left unset comes from --init, or else from the size
 
     Args:
-        size: A named size, base unless --init is given.
-        width: Token width, for a custom size.
-        depth: Number of blocks, for a custom size.
-        heads: Attention heads, for a custom size.
-        mlp_ratio: Width of the loader-forward layers over the token width: 4.
-        activation: Of those layers: gelu. swiglu has half as many weights again.
-        positions: A fixed table, a learned one, or 2-D rotations in each attention: sincos.
-        patch_size: Side of a patch in pixels: 16, or 14 for huge.
-        image_size: Side of the input in pixels, or [height, width]: 224.
-        channels: 3 for colour, 1 for grey, any number for TIFF and .npy files.
-        bit_depth: Bits in use in 16-bit files. Judged from the training images if unset.
-        mean: Pixel mean by channel, on a scale of 0 to 1: ImageNet's for colour, else 0.5.
-        std: Pixel standard deviation by channel: ImageNet's for colour, else 0.25.
-        measure_mean_std: Compute those two from the training images.
-        fit: Outside training, whether an image keeps its aspect (crop) or not (stretch): crop.
-        crop_share: Share of its short side that the model then sees: 0.875.
-        interpolation: Filter for that resize: bicubic.
+        size: A named width, depth and number of heads. It is base unless --init is given.
+        measure_mean_std: Compute model.mean and model.std from the training images.
     """
 
-    size: Size | None = None
-    width: int | None = None
-    depth: int | None = None
-    heads: int | None = None
-    mlp_ratio: float | None = None
-    activation: Activation | None = None
-    positions: Positions | None = None
-    patch_size: int | None = None
-    image_size: int | tuple[int, int] | None = None
-    channels: int | None = None
-    bit_depth: int | None = None
-    mean: tuple[float, ...] | None = None
-    std: tuple[float, ...] | None = None
+    size: Size | None = setting(None, from_init=True)
     measure_mean_std: bool | None = None
-    fit: Literal["crop", "stretch"] | None = None
-    crop_share: float | None = None
-    interpolation: Interpolation | None = None
 
     def encoder(self, init: ViTConfig | None = None) -> ViTConfig:
-        """The encoder that these options describe, starting from the one in `init` if given."""
-        chosen = without_none({f.name: getattr(self, f.name) for f in fields(ViTOptions)})
-        is_measured = chosen.pop("measure_mean_std", False)
+        """Return the encoder that these options describe, starting from `init` if it is given."""
+        chosen = overrides_in(self, ViTConfig)
         require(
-            not (is_measured and (self.mean or self.std)), "Give mean and std, or measure them."
+            not (self.measure_mean_std and chosen.keys() & {"mean", "std"}),
+            "Give mean and std, or measure them.",
         )
-        chosen = SIZES.get(chosen.pop("size", ""), {}) | chosen
+        require(self.size in (None, *SIZES), f"model.size must be one of {', '.join(SIZES)}.")
+        chosen = SIZES.get(self.size or "", {}) | chosen
         if init is None:
             return ViTConfig.sized("base", **chosen)
-        require_same_weights(chosen, init, ARCHITECTURE, "model.")
+        require_fits_init(chosen, init)
         if chosen.get("channels", init.channels) != init.channels:
             chosen = {"mean": (), "std": ()} | chosen
         return replace(init, **chosen)
-
-
-def without_none(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def require_same_weights(
-    chosen: dict[str, Any], init: object, names: tuple[str, ...], prefix: str
-) -> None:
-    for name in names:
-        have = getattr(init, name)
-        require(
-            chosen.get(name, have) == have,
-            f"The settings ask for {prefix}{name} {chosen.get(name)}, but the --init model has "
-            f"{have}. Leave that setting out.",
-        )
 
 
 @dataclass(kw_only=True)

@@ -1,6 +1,11 @@
-"""A ViT with a linear head. Shapes: B batch, D width, K classes."""
+"""A classifier is a ViT with a linear head. Shapes: B batch, D width, K classes."""
+
+from dataclasses import asdict
+from typing import Any, cast
 
 from torch import Tensor, nn
+
+from vit.errors import require
 
 from .config import ClassifierConfig
 from .model import ViT
@@ -21,8 +26,11 @@ class Classifier(nn.Module):
         features = self.encoder.embed(images, self.config.pool)
         return self.head(self.batch_norm(features) if self.batch_norm else features)
 
+    def description(self) -> dict[str, Any]:
+        return {"kind": "classifier"} | asdict(self.config)
+
     def plain_head(self) -> tuple[Tensor, Tensor]:
-        """The head's weight and bias, with any batch normalisation folded in."""
+        """Return the head's weight and bias, with any batch normalisation folded in."""
         weight, bias, norm = self.head.weight.detach(), self.head.bias.detach(), self.batch_norm
         if norm is None:
             return weight, bias
@@ -36,14 +44,14 @@ Encoder = ViT | Classifier
 
 
 def encoder_of(model: nn.Module) -> ViT:
-    """A ViT itself, or the one inside a classifier or an MAE."""
+    """Return a ViT itself, or the one inside a classifier or an MAE."""
     encoder = getattr(model, "encoder", model)
-    assert isinstance(encoder, ViT)
-    return encoder
+    require(isinstance(encoder, ViT), f"A {type(model).__name__} takes no images.")
+    return cast(ViT, encoder)
 
 
 def fold_standardisation(
     weight: Tensor, bias: Tensor, mean: Tensor, std: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The layer on x that equals the given layer on (x - mean) / std."""
+    """Return the layer on x that equals the given layer on (x - mean) / std."""
     return weight / std, bias - (weight / std) @ mean

@@ -1,11 +1,13 @@
-"""The Vision Transformer.
+"""This is the Vision Transformer.
 
 Shapes: B batch, C channels, H × W pixels, N patches, K chosen patches, P values in a patch,
-D width. Parameters are named as in timm and the official MAE.
+R prefix tokens, D width. Parameters are named as in timm and the official MAE.
 """
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from functools import lru_cache
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -14,13 +16,15 @@ from torch import Tensor, nn
 
 from vit.core.attention import attention_weights
 from vit.core.block import Block, Stack, init_linear_layers
+from vit.core.fusion import CompileRegion
 from vit.core.positions import resize_2d, rope_2d, sincos_2d
+from vit.errors import require
 
 from .config import Pool, ViTConfig
 
 
 class Patchify(nn.Module):
-    """Cuts images into normalised patches, whose values run by (row, column, channel)."""
+    """This cuts images into normalised patches, whose values run by (row, column, channel)."""
 
     mean: Tensor
     std: Tensor
@@ -57,8 +61,18 @@ class Patchify(nn.Module):
         return shape[2] // side, shape[3] // side
 
     def normalise(self, images: Tensor) -> Tensor:  # uint8 [B, C, H, W] -> float
+        if images.is_floating_point():
+            return images
         channels = self.config.channels
         return (images / 255 - self.mean[:channels, None, None]) / self.std[:channels, None, None]
+
+    def to_pixels(self, images: Tensor) -> Tensor:  # [B, C, H, W] -> uint8
+        if not images.is_floating_point():
+            return images
+        mean, std = (
+            x[: self.config.channels, None, None].to(images.device) for x in (self.mean, self.std)
+        )
+        return ((images * std + mean) * 255).round().clamp(0, 255).byte()
 
     def to_images(self, patches: Tensor) -> Tensor:  # [B, N, P] -> uint8 [B, C, H, W]
         pixels = ((patches * self.std + self.mean) * 255).round().clamp(0, 255).byte()
@@ -67,7 +81,7 @@ class Patchify(nn.Module):
 
 
 class PatchEmbed(nn.Module):
-    """Stored as the usual convolution, but applied as a matrix, to any subset of the patches."""
+    """This is stored as the usual convolution, but applied as a matrix to any of the patches."""
 
     def __init__(self, config: ViTConfig) -> None:
         super().__init__()
@@ -89,6 +103,9 @@ class ViT(nn.Module):
         self.patchify = Patchify(config)
         self.patch_embed = PatchEmbed(config)
         self.cls_token = learned_token(config.width)
+        self.num_prefix_tokens = config.num_prefix_tokens
+        self.reg_token = learned_token(config.width, config.registers) if config.registers else None
+        self.fused = CompileRegion()
         rows = 1, 1 + config.patches, config.width
         if config.positions == "sincos":
             self.pos_embed = position_table(config.grid, config.width)
@@ -102,66 +119,83 @@ class ViT(nn.Module):
         self.norm = nn.LayerNorm(config.width, config.norm_eps)
         init_linear_layers(self)
 
-    def forward(self, images: Tensor, visible: Tensor | None = None) -> Tensor:  # [B, 1 + K, D]
-        """The class token, then a token for each `visible` patch. Arguments as for `Patchify`."""
+    def forward(self, images: Tensor, visible: Tensor | None = None) -> Tensor:  # [B, R + K, D]
+        """Return the prefix tokens, class token first, and a token for each `visible` patch.
+
+        `images` are uint8 pixels, or floats that are already normalised. `vitmae.prepare` makes
+        them from anything else, such as the output of `ToTensor()`.
+        """
         x = self.tokenise(images, visible)
         return self.norm(self.blocks(x, rope=self.rope(images, visible)))
 
     def embed(self, images: Tensor, pool: Pool = "cls") -> Tensor:  # [B, D]
-        """One vector an image: its class token, or the mean of its patch tokens."""
-        x, rope = self.tokenise(images), self.rope(images)
+        """Return one vector for each image: its class token, or the mean of its patch tokens."""
+        require(pool in ("cls", "mean"), f"pool must be cls or mean, not {pool}.")
+        x, rope, first = self.tokenise(images), self.rope(images), self.num_prefix_tokens
         if pool == "cls":
             # Moved to the end, the class token is all that the last block has to compute.
             x, rope = x.roll(-1, dims=1), None if rope is None else rope.roll(-1, 0)
             return self.norm(self.blocks(x, first=x.shape[1] - 1, rope=rope)[:, 0])
         if self.config.norm_after_pool:
-            return self.norm(self.blocks(x, first=1, pooled=True, rope=rope)[:, 0])
-        return self.norm(self.blocks(x, first=1, rope=rope)).mean(dim=1)
+            return self.norm(self.blocks(x, first=first, pooled=True, rope=rope)[:, 0])
+        return self.norm(self.blocks(x, first=first, rope=rope)).mean(dim=1)
+
+    def description(self) -> dict[str, Any]:
+        return {"kind": "encoder", "encoder": asdict(self.config)}
 
     def feature_maps(
         self, images: Tensor, layers: Sequence[int] = (-1,), norm: bool = False
     ) -> list[Tensor]:  # [B, D, H / patch, W / patch] each
-        """The patch tokens after the given blocks; with `norm`, through the final LayerNorm."""
+        """Return the patch tokens after the given blocks; with `norm`, after the final norm."""
         wanted = [range(len(self.blocks))[layer] for layer in layers]
         x, rope, maps = self.tokenise(images), self.rope(images), {}
         for index, block in zip(range(max(wanted) + 1), self.blocks, strict=False):
             x = block(x, rope=rope)
             if index in wanted:
-                maps[index] = self._as_map((self.norm(x) if norm else x)[:, 1:].mT, images)
+                patches = (self.norm(x) if norm else x)[:, self.num_prefix_tokens :]
+                maps[index] = self._as_map(patches.mT, images)
         return [maps[index] for index in wanted]
 
     def attention_maps(self, images: Tensor, layer: int = -1) -> Tensor:  # [B, heads, h, w]
-        """The class token's attention to each patch, in one block."""
+        """Return the class token's attention to each patch, in one block."""
         *before, chosen = list(self.blocks)[: range(len(self.blocks))[layer] + 1]
-        assert isinstance(chosen, Block)
+        chosen = cast(Block, chosen)
         x, rope = self.tokenise(images), self.rope(images)
         for block in before:
             x = block(x, rope=rope)
         q, k, _ = chosen.attn.project(chosen.norm1(x), rope=rope)
-        return self._as_map(attention_weights(q[:, :, :1], k)[:, :, 0, 1:], images)
+        weights = attention_weights(q[:, :, :1], k)[:, :, 0, self.num_prefix_tokens :]
+        return self._as_map(weights, images)
 
     def _as_map(self, by_patch: Tensor, images: Tensor) -> Tensor:
         return by_patch.unflatten(-1, self.patchify.grid_of(images)).contiguous()
 
-    def tokenise(self, images: Tensor, visible: Tensor | None = None) -> Tensor:  # [B, 1 + K, D]
+    def tokenise(self, images: Tensor, visible: Tensor | None = None) -> Tensor:  # [B, R + K, D]
+        return self.fused(self._tokenise, images, visible)
+
+    def _tokenise(self, images: Tensor, visible: Tensor | None) -> Tensor:
         positions = self.stretched(self.pos_embed, images)[0, 1:]
         x = self.patch_embed(self.patchify(images, visible))
         x = x + (positions if visible is None else positions[visible])
-        cls_token = self.cls_token + self.pos_embed[:, :1]
-        return torch.cat([cls_token.expand(x.shape[0], -1, -1), x], dim=1)
+        prefix = self.cls_token + self.pos_embed[:, :1]
+        if self.reg_token is not None:
+            prefix = torch.cat([prefix, self.reg_token], dim=1)
+        return torch.cat([prefix.expand(x.shape[0], -1, -1), x], dim=1)
 
     def stretched(self, table: Tensor, images: Tensor) -> Tensor:  # [1, 1 + N, D]
-        """A position table of the model's grid, over that of `images`."""
+        """Stretch a position table of the model's grid over that of `images`."""
         return stretch_table(table, self.config.grid, self.patchify.grid_of(images))
 
     def rope(self, images: Tensor, visible: Tensor | None = None) -> Tensor | None:
-        """The rotary positions of those tokens, if any: [1 + N, E], or [B, 1, 1 + K, E]."""
+        """Return the RoPE table of those tokens, if any: [R + N, E], or [B, 1, R + K, E]."""
         if self.config.positions != "rotary":
             return None
         table = self.rotary
         if (grid := self.patchify.grid_of(images)) != self.config.grid:
             table = _cached_rope_table(grid, table.shape[1], table.device)
-        return table if visible is None else table[F.pad(visible + 1, (1, 0))][:, None]
+        if visible is not None:
+            return table[F.pad(visible + 1, (self.num_prefix_tokens, 0))][:, None]
+        return torch.cat([table[:1].expand(self.num_prefix_tokens - 1, -1), table])
 
 
 def _rope_table(grid: tuple[int, int], head_width: int, device: torch.device) -> Tensor:
@@ -172,8 +206,8 @@ def _rope_table(grid: tuple[int, int], head_width: int, device: torch.device) ->
 _cached_rope_table = lru_cache(8)(_rope_table)  # a copy to a GPU would make each pass wait
 
 
-def learned_token(width: int) -> nn.Parameter:  # [1, 1, D]
-    return nn.Parameter(nn.init.normal_(torch.empty(1, 1, width), std=0.02))
+def learned_token(width: int, count: int = 1) -> nn.Parameter:  # [1, count, D]
+    return nn.Parameter(nn.init.normal_(torch.empty(1, count, width), std=0.02))
 
 
 def stretch_table(table: Tensor, old: tuple[int, int], new: tuple[int, int]) -> Tensor:
@@ -183,6 +217,6 @@ def stretch_table(table: Tensor, old: tuple[int, int], new: tuple[int, int]) -> 
 
 
 def position_table(grid: tuple[int, int], width: int) -> nn.Parameter:  # [1, 1 + N, D]
-    """Frozen sin-cos positions, after a row of zeros for the class token."""
+    """Return frozen sin-cos positions, after a row of zeros for the class token."""
     table = F.pad(sincos_2d(*grid, width), (0, 0, 1, 0))
     return nn.Parameter(table[None], requires_grad=False)

@@ -81,7 +81,7 @@ def test_bert_gives_transformers_logits_loss_and_gradients(tmp_path):
     model = as_saved(peer := transformers.BertForMaskedLM(config), vocabulary, tmp_path)
     data = LMDataset(np.arange(3, 99), vocabulary, True, 24, seed=0)
     batch = data.load(Indices.of([0, 1])).tensors
-    labels = torch.full((2, 24), -100).scatter(1, batch["places"], batch["labels"])
+    labels = torch.full((2, 24), -100).scatter(1, batch["positions"], batch["labels"])
     theirs, (loss, count) = (
         peer(batch["tokens"], labels=labels),
         LanguageModelling(model, data)(batch),
@@ -120,12 +120,12 @@ def test_fifteen_percent_are_hidden_80_10_10_and_never_a_mark():
     ids[::10] = vocabulary.special_tokens["[SEP]"]
     batch = LMDataset(ids, vocabulary, True, 102).load(Indices.of(range(1000))).tensors
     assert batch["labels"].shape == (1000, 15) and batch["labels"].min() >= 3
-    shown = batch["tokens"].gather(1, batch["places"])
+    shown = batch["tokens"].gather(1, batch["positions"])
     shares = [
         (shown == x).float().mean() for x in (vocabulary.special_tokens["[MASK]"], batch["labels"])
     ]
     assert shares == pytest.approx([0.8, 0.1], abs=0.015)
-    restored = batch["tokens"].scatter(1, batch["places"], batch["labels"])
+    restored = batch["tokens"].scatter(1, batch["positions"], batch["labels"])
     assert restored[:, 1:-1].flatten().tolist() == ids.tolist()
 
 
@@ -192,7 +192,7 @@ def test_mistakes_get_messages(causal, masked, pretrained, tmp_path):
         (vitmae.fill_mask, (masked.model, "one [mask]"), "once"),
         (vitmae.evaluate, (causal.model, tmp_path / "blank"), "no text"),
         (vitmae.evaluate, (causal.model, tmp_path / "latin"), "line 2 .* --encoding"),
-        (vitmae.export, (causal.model, "onnx", tmp_path / "x"), "for image models"),
+        (vitmae.export, (causal.model, "onnx", tmp_path / "x"), "no export to onnx"),
     ]:
         with pytest.raises(vitmae.UserError, match=message):
             call(*arguments)

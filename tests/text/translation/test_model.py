@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from benchmarks.marian import marian
 from tests.helpers import randomised
 from vit.core.dropout import dropout
+from vit.core.inference import HAS_ONEDNN
 from vit.data.dataset import Indices
 from vit.text.loss import token_loss
 from vit.text.translation.config import Search, TranslatorConfig
@@ -16,6 +17,7 @@ from vit.text.translation.data.corpus import Corpus
 from vit.text.translation.model import EncoderDecoder
 from vit.text.translation.search import beam_search
 from vit.text.translation.tokenizer import END, PAD, START
+from vit.torch_private import HAS_CPU_BF16
 
 MARIAN_NAMES = {
     r"coder\.": "coder.layers.",
@@ -138,12 +140,14 @@ def test_a_beam_of_one_is_greedy(vocabulary):
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.5), ("int8", 0.5)])
 def test_packed_weights_give_the_same_scores(monkeypatch, precision, tolerance):
-    monkeypatch.setattr("vit.core.linear.MIN_PACKED_WEIGHTS", 1)
+    monkeypatch.setattr("vit.core.inference.MIN_PREPACKED_WEIGHTS", 1)
     model, sources = toy(200).optimize_for_inference(torch.device("cpu"), precision), sentences(3)
     for source, (found,) in zip(
         sources, beam_search(model, sources, Search(), [5] * 3), strict=True
     ):
         assert found.score == pytest.approx(score(toy(200), source, found.ids, 0.6), abs=tolerance)
+    if HAS_ONEDNN and (precision != "bf16" or HAS_CPU_BF16):
+        assert model.unembed.prepacked and model.decoder[0].mlp.fc1.product.prepacked
 
 
 def test_batched_equals_one_at_a_time():

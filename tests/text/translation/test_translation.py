@@ -145,7 +145,7 @@ def test_two_ranks_and_more_passes_than_pairs_learn_what_one_pass_does(tmp_path,
 
 def test_init_brings_the_vocabulary_the_languages_and_the_weights(tmp_path, translator, numbers):
     places = {"init": translator, "data": numbers / "val", "out": tmp_path}
-    with pytest.raises(UserError, match="width is 64, but --init has 32"):
+    with pytest.raises(UserError, match="width 64, but the --init model has 32"):
         vitmae.train_translator(**places, model={"width": 64})
     vitmae.train_translator(**places, train={"steps": 1}, optim={"lr": 1e-6})
     assert vitmae.translate(tmp_path, SOURCES) == vitmae.translate(translator, SOURCES)
@@ -156,7 +156,7 @@ def test_the_wrong_kind_of_model_or_input_is_named(translator, pretrained, photo
         "Line 2 is nan": lambda: vitmae.translate(translator, ["one", float("nan")]),
         "is not a translator": lambda: vitmae.translate(pretrained, "one"),
         "is a translator, and takes no images": lambda: vitmae.embed(translator, photos),
-        "exports --to ctranslate2": lambda: vitmae.export(translator, "timm", tmp_path / "a"),
+        "exports are: ctranslate2": lambda: vitmae.export(translator, "timm", tmp_path / "a"),
     }.items():
         with pytest.raises(UserError, match=message):
             call()

@@ -26,7 +26,7 @@ def test_a_run_keeps_a_page_with_curves_pictures_and_settings(pretrained):
     page = Page(pretrained / "report.html")
     assert len(page.all("polyline")[0]["points"].split()) == 8
     assert [image["alt"] for image in page.all("img")] == ["reconstruction, step 8"]
-    assert all(word in page.text for word in ("val_loss", "Images or tokens a second", "optim.lr"))
+    assert all(word in page.text for word in ("val_loss", "Samples a second", "optim.lr"))
 
 
 def test_names_stay_text_and_the_page_needs_no_other_file(tmp_path, finetuned, colours):

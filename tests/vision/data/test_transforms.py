@@ -37,7 +37,10 @@ def test_a_random_view_has_pillows_antialiased_bicubic_quality(tmp_path, side, m
         box = random_box(CropConfig(), 1, uniforms, side, side)
         theirs = np.asarray(Image.open(path).crop(box).resize((224, 224), Image.Resampling.BICUBIC))
         theirs = theirs[:, ::-1] if uniforms[-1] < 0.5 else theirs
-        assert error(random_crop(path, BASE, CropConfig(), uniforms), theirs).mean() < mean_error
+        assert (
+            error(random_crop(path, BASE, CropConfig(), uniforms).pixels, theirs).mean()
+            < mean_error
+        )
 
 
 @pytest.mark.parametrize("size", [(500, 375), (333, 500), (100, 131)])
@@ -52,7 +55,7 @@ def test_slivers_get_views_too(tmp_path, size):
     Image.new("RGB", size, (9, 99, 199)).save(path := tmp_path / "a.png")
     for view in (
         centre_crop(path, BASE),
-        random_crop(path, BASE, CropConfig(), [0.7] * UNIFORMS_PER_CROP),
+        random_crop(path, BASE, CropConfig(), [0.7] * UNIFORMS_PER_CROP).pixels,
     ):
         assert view.shape == (224, 224, 3)
         assert (view == torch.tensor([9, 99, 199])).all()

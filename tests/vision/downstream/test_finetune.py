@@ -97,9 +97,7 @@ def test_the_loss_is_timms_on_the_mixed_soft_targets(pretrained, colours):
 
 
 def test_labels_are_mixed_as_the_pixels_are_and_as_much_as_in_timm():
-    mixing = sample_mixing(
-        AugmentConfig(mixup=0.8, cutmix=1), (24, 32), Indices.of(range(4000)), seed=0
-    )
+    mixing = sample_mixing(AugmentConfig(mixup=0.8, cutmix=1), (24, 32), Indices.of(range(4000)))
     alternating = (torch.arange(4000) % 2).float()[:, None, None, None].expand(-1, 1, 24, 32)
     mixed = erase_and_mix(alternating, mixing).mean(dim=(1, 2, 3))
     torch.testing.assert_close(mixed[1::2], mixing["lam"][1::2])
@@ -115,7 +113,7 @@ def test_labels_are_mixed_as_the_pixels_are_and_as_much_as_in_timm():
 
 
 def test_a_quarter_of_the_images_have_a_box_of_noise():
-    mixing = sample_mixing(AugmentConfig(erase=0.25), (32, 32), Indices.of(range(2000)), seed=0)
+    mixing = sample_mixing(AugmentConfig(erase=0.25), (32, 32), Indices.of(range(2000)))
     share = (erase_and_mix(torch.zeros(2000, 1, 32, 32), mixing) != 0).float().mean(dim=(1, 2, 3))
     assert (share > 0).float().mean() == pytest.approx(0.25, abs=0.03)
     assert share[share > 0].min() > 0.01 and share.max() < 0.37
@@ -128,7 +126,7 @@ def test_rand_augment_is_seeded_and_as_strong_as_timms():
     def ours(samples):
         images = original.repeat(len(samples), 1, 1, 1)
         augment = RandAugment(policy, ViTConfig.sized("tiny"))
-        augment.apply_(images.permute(0, 3, 1, 2), Indices.of(samples), seed=0)
+        augment.apply_(images.permute(0, 3, 1, 2), Indices.of(samples))
         return images
 
     state, many = random.getstate(), ours(range(1500))

@@ -1,9 +1,10 @@
-"""What a language model is, and the settings of its training and sampling. Imports no torch."""
+"""These are a language model's shape and its sampling options. This imports no torch."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from vit.errors import require, require_positive
+from vit.fields import setting
 from vit.text.config import TextConfig
 
 KIND = "language model"
@@ -14,9 +15,11 @@ Objective = Literal["causal", "masked"]
 
 @dataclass(kw_only=True)
 class LanguageConfig(TextConfig):
-    objective: Objective = "causal"
-    context: int = 1024
-    window: int | None = None
+    objective: Objective = setting(
+        "causal", "Predict each next token, as GPT does, or hidden ones, as BERT does.", fixed=True
+    )
+    context: int = setting(1024, "Most tokens that the model takes.", fixed=True)
+    window: int | None = setting(None, "A token attends to those fewer than this many tokens away.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -28,7 +31,7 @@ class LanguageConfig(TextConfig):
         return self.objective == "masked"
 
     def longest(self, wanted: int | None) -> int:
-        """The length of a sequence."""
+        """Return the length of a sequence."""
         return min(wanted or self.context, self.context)
 
 

@@ -1,15 +1,13 @@
 """Loads a language model from our own files, or from transformers' GPT-2 or BERT."""
 
-import re
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
-
-import torch
 
 from vit.data.dataset import Tensors
 from vit.errors import UserError, require
-from vit.store.models import Stored
+from vit.store.keys import fuse_qkv, renamed
 from vit.store.names import VOCABULARY
+from vit.store.stored import Stored
 
 from .config import KIND, LanguageConfig
 from .model import LanguageModel
@@ -58,28 +56,28 @@ BERT_NAMES = {
 }
 
 
-def is_language_model(stored: Stored) -> bool:
-    return stored.config.get("kind") == KIND or stored.config.get("model_type") in READERS
+def read_transformers(stored: Stored) -> Stored:
+    for key, value in FIXED.items():
+        require(stored.config.get(key, value) == value, f"{stored.name} needs {key} to be {value}.")
+    try:
+        config, tensors = READERS[stored.config["model_type"]](stored.config, stored.tensors)
+    except KeyError as error:
+        raise UserError(
+            f"{stored.name} is not supported: it lacks or differs in {error}."
+        ) from None
+    description = {"kind": KIND, "language_model": asdict(config)}
+    return replace(stored, config=description, tensors=tensors, origin=stored.fingerprint())
 
 
 def from_stored(stored: Stored) -> LanguageModel:
     name = stored.name
-    require(is_language_model(stored), f"{name} is not a GPT-2, a BERT or a `train-lm` model.")
+    require(stored.config["kind"] == KIND, f"{name} is not a GPT-2, a BERT or a `train-lm` model.")
     require(VOCABULARY in stored.files, f"{name} lacks its {VOCABULARY}.")
     vocabulary = Vocabulary(stored.files[VOCABULARY], name)
-    if stored.is_ours:
-        config = LanguageConfig(**stored.config["language_model"])
-    else:
-        for key, value in FIXED.items():
-            require(stored.config.get(key, value) == value, f"{name} needs {key} to be {value}.")
-        try:
-            config, tensors = READERS[stored.config["model_type"]](stored.config, stored.tensors)
-        except KeyError as error:
-            raise UserError(f"{name} is not supported: it lacks or differs in {error}.") from None
-        stored = replace(stored, tensors=tensors)
-    marks = {START, END, MASK} if config.is_masked else set()
-    fits = len(vocabulary) <= config.vocabulary and marks <= vocabulary.special_tokens.keys()
-    require(fits, f"{name} has another's {VOCABULARY}.")
+    config = LanguageConfig(**stored.config["language_model"])
+    needed = {START, END, MASK} if config.is_masked else set()
+    fits = len(vocabulary) <= config.vocabulary and needed <= vocabulary.special_tokens.keys()
+    require(fits, f"The {VOCABULARY} of {name} belongs to another model.")
     return stored.build(lambda: LanguageModel(config, vocabulary))
 
 
@@ -98,7 +96,7 @@ def _read_gpt2(theirs: dict[str, Any], tensors: Tensors) -> tuple[LanguageConfig
     )
     return config, {
         name: tensor.T.contiguous() if name.startswith("blocks") and tensor.ndim == 2 else tensor
-        for name, tensor in _renamed(tensors, GPT2_NAMES).items()
+        for name, tensor in renamed(tensors, GPT2_NAMES).items()
     }
 
 
@@ -120,28 +118,12 @@ def _read_bert(theirs: dict[str, Any], tensors: Tensors) -> tuple[LanguageConfig
         vocabulary=theirs["vocab_size"],
         context=theirs["max_position_embeddings"],
     )
-    ours = _renamed(tensors, BERT_NAMES)
+    ours = renamed(tensors, BERT_NAMES)
     require("bias" in ours, "This BERT has no masked-language head.")
     # All text is the first segment here, so that segment's embedding joins the positions.
     segments = ours.pop("bert.embeddings.token_type_embeddings.weight")
     ours["positions"] = ours["positions"] + segments[0]
-    for name in [name for name in ours if ".query." in name]:
-        parts = [ours.pop(name.replace("query", part)) for part in ("query", "key", "value")]
-        ours[name.replace("query", "qkv")] = torch.cat(parts)
-    return config, ours
-
-
-def _renamed(tensors: Tensors, names: dict[str, str | None]) -> Tensors:
-    ours = {}
-    for name, tensor in tensors.items():
-        for pattern, words in names.items():
-            if words is not None:
-                name = re.sub(pattern, words, name)
-            elif re.search(pattern, name):
-                break
-        else:
-            ours[name] = tensor
-    return ours
+    return config, fuse_qkv(ours)
 
 
 READERS = {"gpt2": _read_gpt2, "bert": _read_bert}

@@ -34,7 +34,7 @@ class PlainText:
         self._key = CACHE_VERSION, digest_of(self.path), encoding
 
     def lines(self) -> Iterator[str]:
-        # Files that were joined with `cat` have byte-order marks inside.
+        # Files that were joined with `cat` have byte-order special_tokens inside.
         return (line.lstrip("\ufeff") for line in read_lines(self.path, self.encoding))
 
     def vocabulary(self, size: int, masked: bool) -> Vocabulary:
@@ -78,7 +78,7 @@ class PlainText:
 
 
 class LMDataset:
-    """A batch has `tokens` [B, T], and the `labels` [B, K] of K `places` in each row.
+    """A batch has `tokens` [B, T], and the `labels` [B, K] of K `positions` in each row.
 
     In training the cuts move with each epoch, and the stream's end joins its start. Held out, the
     last sequence overlaps the one before, and `counted` [B, K] lets each token count once.
@@ -110,31 +110,33 @@ class LMDataset:
         ids = self.ids.take(starts + np.arange(self.span + 1), mode="wrap").astype(np.int64)
         is_new = starts + np.arange(self.span) >= wanted
         if self.masked:
-            arrays = self._hide(ids[:, :-1], is_new, indices)
+            arrays = self._mlm_mask(ids[:, :-1], is_new, indices)
         else:
-            places = np.tile(np.arange(self.span), (len(indices), 1))
-            arrays = {"tokens": ids[:, :-1], "places": places, "labels": ids[:, 1:]}
+            positions = np.tile(np.arange(self.span), (len(indices), 1))
+            arrays = {"tokens": ids[:, :-1], "positions": positions, "labels": ids[:, 1:]}
             arrays["counted"] = is_new
         return Batch({name: torch.from_numpy(array.copy()) for name, array in arrays.items()}, {})
 
-    def _hide(self, ids: NDArray[np.int64], is_new: NDArray[np.bool_], indices: Indices) -> Arrays:
+    def _mlm_mask(
+        self, ids: NDArray[np.int64], is_new: NDArray[np.bool_], indices: Indices
+    ) -> Arrays:
         count, seed = max(round(HIDDEN_SHARE * self.span), 1), self.seed or 0
-        is_mark = np.isin(ids, list(self.special_tokens.values()))
-        keys = uniform(seed, "hide", indices.epochs, indices.samples, self.span) + is_mark
+        is_special = np.isin(ids, list(self.special_tokens.values()))
+        keys = uniform(seed, "hide", indices.epochs, indices.samples, self.span) + is_special
         chosen = np.arange(len(ids))[:, None], keys.argsort()[:, :count]
-        fates, others = np.hsplit(
+        choices, others = np.hsplit(
             uniform(seed, "fate", indices.epochs, indices.samples, 2 * count), 2
         )
         labels = ids[chosen]
         ids[chosen] = np.select(
-            [fates < MASKED, fates < MASKED + SWAPPED],
+            [choices < MASKED, choices < MASKED + SWAPPED],
             [self.special_tokens[MASK], (others * self.tokens_known).astype(np.int64)],
             labels,
         )
         ends = ((0, 0), (self.special_tokens[START], self.special_tokens[END]))
         return {
             "tokens": np.pad(ids, ((0, 0), (1, 1)), constant_values=ends),
-            "places": chosen[1] + 1,
+            "positions": chosen[1] + 1,
             "labels": labels,
-            "counted": (is_new & ~is_mark)[chosen],
+            "counted": (is_new & ~is_special)[chosen],
         }

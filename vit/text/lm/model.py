@@ -1,4 +1,4 @@
-"""GPT and BERT: one stack, causal or not. Shapes: B batch, T tokens, D width, V vocabulary."""
+"""GPT and BERT are one stack, causal or not. Shapes: B batch, T tokens, D width, V vocabulary."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from vit.core.block import Stack
 from vit.core.cache import BlockCache
 from vit.core.masks import MaskSpec
+from vit.store.names import VOCABULARY
 from vit.text.tokens import TokenModel
 
 from .config import KIND, LanguageConfig
@@ -37,7 +38,7 @@ class LanguageModel(TokenModel):
         self._initialise()
 
     def forward(self, tokens: Tensor) -> Tensor:  # [B, T] -> [B, T, V]
-        """Logits of each next token, or for a masked model, of each token."""
+        """Return the logits of each next token, or for a masked model, of each token."""
         return self.logits(self.states(tokens))
 
     def states(self, tokens: Tensor, caches: Sequence[BlockCache] = ()) -> Tensor:  # [B, T, D]
@@ -48,14 +49,17 @@ class LanguageModel(TokenModel):
         x, rope = self.embed(tokens, slice(start, end))
         pre_norm = self.config.norm == "pre"
         x = self.dropped(x if pre_norm else self.norm(x))
-        x = self.blocks(x, self.mask_spec, caches=caches, rope=rope)
+        x = self.blocks(x, mask=self.mask_spec, caches=caches, rope=rope)
         return self.norm(x) if pre_norm else x
 
     def logits(self, states: Tensor) -> Tensor:  # [..., D] -> [..., V]
-        return self.embedding.product(self.head(states), self.bias)
+        return self.unembed(self.head(states), self.embedding.weight, self.bias)
 
     def description(self) -> dict[str, Any]:
         return {"kind": KIND, "language_model": asdict(self.config)}
+
+    def files(self) -> dict[str, bytes]:
+        return {VOCABULARY: self.vocabulary.content}
 
     def _initialise(self) -> None:
         nn.init.normal_(self.embedding.weight, std=INITIAL_STD)

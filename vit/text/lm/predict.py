@@ -75,10 +75,12 @@ def sampling_probs(logits: Tensor, sampling: Sampling) -> Tensor:  # [V] -> [V]
 def fill_mask(model: LanguageModel, text: str, top: int) -> list[Prediction]:
     """The likeliest tokens for the one mask in `text`, best first."""
     require(model.config.is_masked, "This is a causal model: use `vitmae generate`.")
-    vocabulary, marks = model.vocabulary, model.vocabulary.special_tokens
-    ids = [marks[START], *_encode(model, text, spare=2), marks[END]]
-    require(ids.count(marks[MASK]) == 1, f"The text must have {MASK} once, in capitals.")
-    states = model.states(torch.tensor([ids], device=model.device))[:, ids.index(marks[MASK])]
+    vocabulary, special_tokens = model.vocabulary, model.vocabulary.special_tokens
+    ids = [special_tokens[START], *_encode(model, text, spare=2), special_tokens[END]]
+    require(ids.count(special_tokens[MASK]) == 1, f"The text must have {MASK} once, in capitals.")
+    states = model.states(torch.tensor([ids], device=model.device))[
+        :, ids.index(special_tokens[MASK])
+    ]
     probs = model.logits(states)[0].float().softmax(dim=0)[: len(vocabulary)]
     best, tokens = probs.topk(min(top, len(probs)))
     words = [vocabulary.decode([token]).strip() for token in tokens.tolist()]

@@ -3,28 +3,19 @@
 from dataclasses import dataclass, field
 
 from vit.errors import require
-from vit.text.config import TextOptions
+from vit.fields import overriding
+from vit.text.config import with_options
 from vit.train.config import RunConfig
 
-from .config import LanguageConfig, Objective, gpt2_small
+from .config import LanguageConfig, gpt2_small
 
 
-@dataclass(kw_only=True)
-class LanguageOptions(TextOptions):
-    """Model. What is left unset comes from --init, or else from GPT-2 small
-
-    Args:
-        objective: Predict each next token, as GPT does, or hidden ones, as BERT does.
-        context: Most tokens that the model takes.
-        window: Each token attends only to those that are fewer than this many places away.
-    """
-
-    objective: Objective | None = None
-    context: int | None = None
-    window: int | None = None
+@overriding(LanguageConfig)
+class LanguageOptions:
+    """Model. What is left unset comes from --init, or else from GPT-2 small"""
 
     def language_model(self, init: LanguageConfig | None = None) -> LanguageConfig:
-        return self.applied(init or gpt2_small(), ("dropout", "window") if init else None)
+        return with_options(init or gpt2_small(), self, is_init=init is not None)
 
 
 @dataclass(kw_only=True)
@@ -32,9 +23,11 @@ class LanguageModellingConfig(RunConfig):
     """Train a language model
 
     Args:
-        encoding: Of all the text that has no byte-order mark.
+        encoding: Encoding of the text files that have no byte-order mark.
         length: Tokens in a sequence, of which train.batch_size make a step. At most the context.
     """
+
+    FREE_SETTINGS = (*RunConfig.FREE_SETTINGS, "encoding")
 
     encoding: str = "utf-8"
     length: int | None = None

@@ -4,18 +4,21 @@ import math
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from numpy.typing import NDArray
+from torch import Tensor
 
 from vit.console import log
 from vit.data.dataset import Tensors
+from vit.data.evaluator import Evaluator
 from vit.errors import require
 from vit.store.models import read_model
 from vit.store.names import VOCABULARY
 from vit.text.loss import token_loss
 from vit.text.task import TextTask, kept_file
-from vit.train.loop import Result, train
+from vit.train.start import Result, train
 
 from .config import LanguageConfig
 from .convert import from_stored
@@ -30,7 +33,22 @@ TOKENS_SCORED_AT_ONCE = 512
 class LanguageModelling(TextTask):
     batch_unit = "sequences"
     model: LanguageModel
-    unigram_losses: Tensor | None = None  # [vocabulary], from the training text's counts
+
+    def __init__(
+        self,
+        model: LanguageModel,
+        data: LMDataset,
+        val: LMDataset | None = None,
+        *,
+        counts: NDArray[np.int64] | None = None,
+        origin: str | None = None,
+    ) -> None:
+        """`counts` has how often each token is predicted in training, for a unigram baseline."""
+        super().__init__(model, data, val, origin=origin)
+        self.unit = "hidden tokens" if model.config.is_masked else "tokens"
+        self.unigram_losses = None
+        if counts is not None:
+            self.unigram_losses = -torch.from_numpy((counts + 1) / (counts + 1).sum()).log()
 
     def forward(self, batch: Tensors) -> tuple[Tensor, int]:
         model, labels = self.model, batch["labels"].flatten()
@@ -41,18 +59,9 @@ class LanguageModelling(TextTask):
         states = self.model.states(batch["tokens"])
         if not self.model.config.is_masked:
             return states
-        return states.take_along_dim(batch["places"][..., None], dim=1)
+        return states.take_along_dim(batch["positions"][..., None], dim=1)
 
-    def description(self) -> dict[str, Any]:
-        return self.model.description()
-
-    def files(self) -> dict[str, bytes]:
-        return {VOCABULARY: self.model.vocabulary.content}
-
-    def blocks(self) -> list[nn.Module]:
-        return list(self.model.blocks)
-
-    def measure(self, batch: Tensors) -> Tensors:
+    def eval_step(self, batch: Tensors) -> Tensors:
         states, labels = self._states(batch)[batch["counted"]], batch["labels"][batch["counted"]]
         loss, right = torch.zeros(2, device=labels.device)
         parts = states.split(TOKENS_SCORED_AT_ONCE), labels.split(TOKENS_SCORED_AT_ONCE)
@@ -65,23 +74,30 @@ class LanguageModelling(TextTask):
             totals["unigram"] = self.unigram_losses[labels.cpu()].sum()
         return totals
 
-    def summarise(self, totals: Tensors, dataset: Any) -> dict[str, Any]:
+    def compute_metrics(self, totals: Tensors) -> dict[str, Any]:
         count = int(totals["count"])
         require(count, "The held-out text has no token to score.")
-        figures = {"loss": float(totals["loss"]) / count}
+        metrics = {"loss": float(totals["loss"]) / count}
         if self.model.config.is_masked:
-            figures["accuracy"] = 100 * float(totals["right"]) / count
+            metrics["accuracy"] = 100 * float(totals["right"]) / count
         else:
-            figures["perplexity"] = math.exp(min(figures["loss"], 700))
+            metrics["perplexity"] = math.exp(min(metrics["loss"], 700))
         if "unigram" in totals:
-            figures["unigram_loss"] = float(totals["unigram"]) / count
-        return figures | {"count": count}
+            metrics["unigram_loss"] = float(totals["unigram"]) / count
+        return metrics | {"count": count}
 
 
 def held_out(model: LanguageModel, text: PlainText, length: int | None = None) -> LMDataset:
     config, vocabulary = model.config, model.vocabulary
     ids, _ = text.ids(vocabulary, config.is_masked)
     return LMDataset(ids, vocabulary, config.is_masked, config.longest(length))
+
+
+def evaluate(model: LanguageModel, data: str, evaluator: Evaluator, options: Any) -> dict[str, Any]:
+    require(options.precision != "int8", "--precision int8 is for translators.")
+    model = model.optimize_for_inference(evaluator.world.device, options.precision)
+    val = held_out(model, PlainText(data, options.encoding), options.length)
+    return LanguageModelling(model, val, val).evaluate(evaluator)
 
 
 def train_lm(config: LanguageModellingConfig) -> Result:
@@ -110,13 +126,11 @@ def build_task(config: LanguageModellingConfig) -> LanguageModelling:
     length = shape.longest(config.length)
     data = LMDataset(ids, model.vocabulary, shape.is_masked, length, config.train.seed)
     log(f"{data.total:,} tokens of {len(model.vocabulary):,} kinds, in sequences of {length:,}")
-    task = LanguageModelling(model, data, held_out(model, val, length) if val else None)
-    task.origin = stored.fingerprint() if stored else None
     if shape.is_masked:
-        task.unit = "hidden tokens"
         counts[list(model.vocabulary.special_tokens.values())] = 0  # they are never hidden
-    task.unigram_losses = -torch.from_numpy((counts + 1) / (counts + 1).sum()).log()
-    return task
+    origin = stored.fingerprint() if stored else None
+    sequences = held_out(model, val, length) if val else None
+    return LanguageModelling(model, data, sequences, counts=counts, origin=origin)
 
 
 def _vocabulary_for(

@@ -8,7 +8,7 @@ from tokenizers.trainers import BpeTrainer
 from vit.errors import UserError, require
 from vit.text.sampling import SAMPLE_CHARACTERS, even_sample
 
-START, END, MASK = "[CLS]", "[SEP]", "[MASK]"  # a masked model's marks
+START, END, MASK = "[CLS]", "[SEP]", "[MASK]"  # a masked model's special_tokens
 END_OF_TEXT = "<|endoftext|>"  # a causal model's
 
 
@@ -25,6 +25,9 @@ class Vocabulary:
         self.special_tokens = {
             token.content: number for number, token in added.items() if token.special
         }
+
+    def __deepcopy__(self, memo: object) -> "Vocabulary":
+        return self  # it never changes
 
     def __len__(self) -> int:
         return self._tokenizer.get_vocab_size()
@@ -48,9 +51,9 @@ class Vocabulary:
 def learn_vocabulary(lines: Iterable[str], size: int, masked: bool) -> Vocabulary:
     """Byte-level BPE, with `size` tokens or as many as the text yields."""
     # The mask stands for a word with the space before it.
-    marks = [START, END, AddedToken(MASK, lstrip=True)] if masked else [END_OF_TEXT]
+    special_tokens = [START, END, AddedToken(MASK, lstrip=True)] if masked else [END_OF_TEXT]
     alphabet = pre_tokenizers.ByteLevel.alphabet()
-    least = len(alphabet) + len(marks)
+    least = len(alphabet) + len(special_tokens)
     require(size >= least, f"model.vocabulary must be at least {least}, to hold every byte.")
     tokenizer = Tokenizer(models.BPE())
     tokenizer.normalizer = normalizers.NFC()
@@ -62,7 +65,10 @@ def learn_vocabulary(lines: Iterable[str], size: int, masked: bool) -> Vocabular
         for start in range(0, len(line), SAMPLE_CHARACTERS)
     )
     trainer = BpeTrainer(
-        vocab_size=size, special_tokens=marks, initial_alphabet=alphabet, show_progress=False
+        vocab_size=size,
+        special_tokens=special_tokens,
+        initial_alphabet=alphabet,
+        show_progress=False,
     )
     tokenizer.train_from_iterator((piece.decode() for (piece,) in even_sample(pieces)), trainer)
     return Vocabulary(tokenizer.to_str().encode())

@@ -47,12 +47,14 @@ def cross_attention(model: EncoderDecoder, source: list[int], target: list[int])
     """[layers, T + 1, S], averaged over the heads. Row t is of the step that wrote token t."""
     maps = []
 
-    def record(attention: Any, inputs: tuple[Tensor, ...]) -> None:
-        queries, keys, _ = attention.project(*inputs[:2])
+    def record(attention: Any, inputs: tuple[Tensor, ...], keywords: dict[str, Any]) -> None:
+        queries, keys, _ = attention.project(inputs[0], context=keywords["context"])
         maps.append(attention_weights(queries, keys)[0].mean(dim=0))
 
     attentions = [block.get_submodule("cross_attn") for block in model.decoder]
-    hooks = [attention.register_forward_pre_hook(record) for attention in attentions]
+    hooks = [
+        attention.register_forward_pre_hook(record, with_kwargs=True) for attention in attentions
+    ]
     try:
         device = model.device
         model(*(torch.tensor([ids], device=device) for ids in (source, [START, *target])))

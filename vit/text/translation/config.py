@@ -1,11 +1,12 @@
-"""The shape of a text model; and the translator, its training and its search. Imports no torch."""
+"""These are a translator's shape and its search options. This module imports no torch."""
 
 import math
 from dataclasses import dataclass
 from typing import Literal
 
-from vit.core.config import Activation
+from vit.core.config import Activation, StackConfig
 from vit.errors import require
+from vit.fields import inherited, setting
 from vit.text.config import TextConfig
 
 KIND = "translator"
@@ -17,13 +18,13 @@ MAX_BEAM = 64
 class TranslatorConfig(TextConfig):
     """The encoder and the decoder each have this shape. The defaults are the paper's base model."""
 
-    width: int = 512
-    depth: int = 6
-    heads: int = 8
-    norm: Literal["pre", "post"] = "post"
-    activation: Activation = "relu"
-    dropout: float = 0.1
-    max_length: int = 256  # tokens a side in a training pair, with the end mark
+    width: int = inherited(StackConfig, "width", 512)
+    depth: int = inherited(StackConfig, "depth", 6)
+    heads: int = inherited(StackConfig, "heads", 8)
+    norm: Literal["pre", "post"] = inherited(StackConfig, "norm", "post")
+    activation: Activation = inherited(StackConfig, "activation", "relu")
+    dropout: float = inherited(StackConfig, "dropout", 0.1)
+    max_length: int = setting(256, "Pairs with more tokens on either side are dropped.")
     longest_source: int = 256  # in training. Longer text is translated in pieces
     source: str = ""
     target: str = ""

@@ -8,18 +8,30 @@ from torch import Tensor, nn
 
 from vit.core.attention import Attention
 from vit.errors import require
+from vit.fields import require_expressible
+from vit.store.names import TOKENIZER
 
 from .model import EncoderDecoder
+from .translator import Translator
 
 ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "swiglu": "SWISH"}
+EXPRESSIBLE: dict[str, Any] = {"activation": ACTIVATIONS, "positions": ("sincos", "learned")}
+EXPRESSIBLE |= dict.fromkeys(("width", "depth", "heads", "mlp_ratio", "norm", "norm_eps"))
+EXPRESSIBLE |= dict.fromkeys(("vocabulary", "max_length", "longest_source", "source", "target"))
 
 
-def write(model: EncoderDecoder, pieces: list[str], folder: Path, int8: bool = False) -> None:
+def write(translator: Translator, folder: Path, int8: bool = False) -> None:
+    tokenizer = translator.tokenizer
+    write_model(translator.model, tokenizer.pieces(range(len(tokenizer))), folder, int8)
+    (folder / TOKENIZER).write_bytes(tokenizer.content)
+
+
+def write_model(model: EncoderDecoder, pieces: list[str], folder: Path, int8: bool = False) -> None:
     require(find_spec("ctranslate2"), "This export needs a package: pip install ctranslate2")
     from ctranslate2.specs import Activation, TransformerSpec
 
     config = model.config
-    require(config.positions != "rotary", "This export cannot express model.positions rotary.")
+    require_expressible(config, "CTranslate2", EXPRESSIBLE)
     spec = TransformerSpec.from_config(
         config.depth,
         config.heads,
@@ -69,7 +81,7 @@ def _fill_attention(spec: Any, attention: Attention, norm: nn.LayerNorm) -> None
 
 
 def _fill_linear(spec: Any, layer: nn.Linear, rows: slice = slice(None)) -> None:
-    spec.weight, spec.bias = (p[rows].detach().numpy() for p in layer.parameters())
+    spec.weight, spec.bias = (p[rows].detach().numpy() for p in (layer.weight, layer.bias))
 
 
 def _fill_norm(spec: Any, norm: nn.LayerNorm) -> None:

@@ -31,17 +31,17 @@ class EncoderDecoder(TokenModel):
         nn.init.normal_(self.embedding.weight, std=config.width**-0.5)
 
     def forward(self, source: Tensor, target: Tensor) -> Tensor:  # [B, S], [B, T] -> [B, T, D]
-        """The state after each token of `target`. Both are padded at the end."""
+        """Return the state after each token of `target`. Both are padded at the end."""
         # Padding comes last, so the causal mask hides it too.
         return self.decode(
             target, slice(target.shape[1]), MaskSpec(causal=True), *self.encode(source)
         )
 
     def encode(self, source: Tensor) -> tuple[Tensor, Tensor]:
-        """The memory [B, S, D], and which of it is not padding [B, 1, 1, S]."""
+        """Return the memory [B, S, D], and which of it is not padding [B, 1, 1, S]."""
         seen = (source != PAD)[:, None, None]
         x, rope = self.embed(source, slice(source.shape[1]))
-        return self.encoder_norm(self.encoder(self.dropped(x), seen, rope=rope)), seen
+        return self.encoder_norm(self.encoder(self.dropped(x), mask=seen, rope=rope)), seen
 
     def decode(
         self,
@@ -53,8 +53,10 @@ class EncoderDecoder(TokenModel):
         caches: Sequence[BlockCache] = (),
     ) -> Tensor:  # [B, T, D]
         x, rope = self.embed(tokens, positions)
-        x = self.decoder(self.dropped(x), mask, memory, seen, caches=caches, rope=rope)
+        x = self.decoder(
+            self.dropped(x), mask=mask, context=memory, context_mask=seen, caches=caches, rope=rope
+        )
         return self.decoder_norm(x)
 
     def logits(self, states: Tensor) -> Tensor:  # [..., D] -> [..., vocabulary]
-        return self.embedding.product(states)
+        return self.unembed(states, self.embedding.weight)

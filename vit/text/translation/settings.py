@@ -3,26 +3,22 @@
 from dataclasses import dataclass, field
 
 from vit.errors import require
-from vit.text.config import TextOptions
+from vit.fields import overriding, require_same
+from vit.text.config import with_options
 from vit.train.config import RunConfig
 
 from .config import TranslatorConfig
 
 
-@dataclass(kw_only=True)
-class TranslatorOptions(TextOptions):
-    """Model. What is left unset comes from --init, or else from the paper's base model
-
-    Args:
-        max_length: Pairs with more tokens on either side are dropped: 256.
-    """
-
-    max_length: int | None = None
+@overriding(TranslatorConfig)
+class TranslatorOptions:
+    """Model. What is left unset comes from --init, or else from the paper's base model"""
 
     def translator(self, init: TranslatorConfig | None = None) -> TranslatorConfig:
-        if init is None:
-            return self.applied(TranslatorConfig(), None)
-        return self.applied(init, ["dropout"] + ["max_length"] * (init.positions != "learned"))
+        shape = with_options(init or TranslatorConfig(), self, is_init=init is not None)
+        if init and init.positions == "learned":
+            require_same("model.max_length", shape.max_length, init.max_length)
+        return shape
 
 
 @dataclass(kw_only=True)
@@ -32,9 +28,11 @@ class TranslationConfig(RunConfig):
     Args:
         source: The language to translate from, such as en. With --data train, it reads train.en.
         target: The language to translate into.
-        encoding: Of all the text that has no byte-order mark.
+        encoding: Encoding of the text files that have no byte-order mark.
         smoothing: Label smoothing.
     """
+
+    FREE_SETTINGS = (*RunConfig.FREE_SETTINGS, "encoding")
 
     source: str | None = None
     target: str | None = None

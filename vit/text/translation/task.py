@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from PIL.Image import Image
-from torch import Tensor, nn
+from torch import Tensor
 
 from vit.console import log
 from vit.data.dataset import Batch, Indices, Tensors
@@ -17,12 +17,13 @@ from vit.store.models import read_model
 from vit.store.names import TOKENIZER
 from vit.text.loss import token_loss
 from vit.text.task import TextTask, kept_file
-from vit.train.loop import Result, train
+from vit.train.start import Result, train
 
 from .alignment import alignment_picture
 from .config import Search
 from .data.corpus import Corpus, cached_corpus, cached_tokenizer, encode_pairs
 from .data.pairs import Dropped, ParallelText
+from .languages import CODES, language_of
 from .metrics import corpus_scores
 from .model import EncoderDecoder
 from .settings import TranslationConfig
@@ -62,14 +63,25 @@ class Translation(TextTask):
     model: EncoderDecoder
     data: Corpus
     val: HeldOut | None
-    search = Search(beam=1)  # a run is scored greedily, in a third of the time
-    tokenize: str | None = None
+    charts = {"Held-out BLEU": ["val_bleu"], "Held-out chrF": ["val_chrf"]}
 
     def __init__(
-        self, translator: Translator, data: Corpus, val: HeldOut | None = None, smoothing: float = 0
+        self,
+        translator: Translator,
+        data: Corpus,
+        val: HeldOut | None = None,
+        smoothing: float = 0,
+        *,
+        search: Search | None = None,
+        tokenize: str | None = None,
+        origin: str | None = None,
     ) -> None:
-        super().__init__(translator.model, data, val)
-        self.translator, self.smoothing = translator, smoothing
+        super().__init__(translator.model, data, val, origin=origin)
+        self.translator, self.smoothing, self.tokenize = translator, smoothing, tokenize
+        self.search = search or Search(beam=1)  # a run is scored greedily, in a third of the time
+
+    def saved_model(self) -> Translator:
+        return self.translator
 
     def forward(self, batch: Tensors) -> tuple[Tensor, int]:
         states = self.model(batch["source"], batch["target"]).flatten(0, 1)
@@ -77,40 +89,34 @@ class Translation(TextTask):
         smoothing = self.smoothing if self.training else 0
         return token_loss(states, self.model.embedding.weight, labels, smoothing), len(labels)
 
-    def description(self) -> dict[str, Any]:
-        return self.translator.description()
-
-    def files(self) -> dict[str, bytes]:
-        return {TOKENIZER: self.translator.tokenizer.content}
-
-    def blocks(self) -> list[nn.Module]:
-        return [*self.model.encoder, *self.model.decoder]
-
     def sampler(self, batch_size: int, seed: int) -> Sampler:
         return TokenBatchSampler(self.data.lengths, batch_size, seed)
 
-    def score(self, evaluator: Evaluator, dataset: HeldOut) -> dict[str, Any]:
+    def try_evaluation(self, evaluator: Evaluator) -> dict[str, Any]:
+        return dict.fromkeys(("loss", "bleu", "chrf"), 0.0)  # `HeldOut` has read all of the text
+
+    def evaluate(self, evaluator: Evaluator) -> dict[str, Any]:
+        dataset = self.val
+        assert dataset is not None
         evaluator = replace(evaluator, batch_size=PAIRS_SCORED_AT_ONCE, workers=0)
-        figures = super().score(evaluator, dataset.corpus) if len(dataset.corpus) else {}
+        metrics = {}
+        if len(dataset.corpus):
+            metrics = self.compute_metrics(evaluator.totals(self.eval_step, dataset.corpus)[0])
         _, sources, references = zip(*dataset.pairs, strict=True)
         translations = self._translations(evaluator, dataset)
-        figures |= corpus_scores(translations, references, dataset.language, self.tokenize)
+        metrics |= corpus_scores(translations, references, dataset.language, self.tokenize)
         shown = sorted({len(dataset) * (2 * n + 1) // (2 * SAMPLES) for n in range(SAMPLES)})
         samples = [
             {"source": sources[n], "translation": translations[n], "reference": references[n]}
             for n in shown
         ]
+        for sample in samples[1::2] if self.search.beam == 1 else ():
+            log(f"  {sample['source']}\n  → {sample['translation']}")
         dropped = sum(count for count, _ in dataset.dropped.values())
         counts = {"count": len(dataset)} | ({"dropped": dropped} if dropped else {})
-        return figures | counts | {"samples": samples}
+        return metrics | counts | {"samples": samples}
 
-    def assess(self, evaluator: Evaluator) -> dict[str, Any]:
-        figures = super().assess(evaluator)
-        for sample in figures.get("val_samples", [])[1::2]:
-            log(f"  {sample['source']}\n  → {sample['translation']}")
-        return figures
-
-    def preview(self) -> dict[str, Image]:
+    def pictures(self) -> dict[str, Image]:
         if self.val is not None:
             with suppress(UserError):  # too long to draw
                 sentence = self.val.pairs[len(self.val) // 2][1]
@@ -125,6 +131,23 @@ class Translation(TextTask):
             with evaluator.running():
                 mine += [best.translation for (best,) in self.translator.search(lines, self.search)]
         return [line for part in evaluator.world.gather(mine) for line in part]
+
+
+def evaluate(
+    translator: Translator, data: str, evaluator: Evaluator, options: Any
+) -> dict[str, Any]:
+    translator = translator.optimize_for_inference(evaluator.world.device, options.precision)
+    own = translator.config.source, translator.config.target
+    source, target = options.source or own[0], options.target or own[1]
+    # Files may call a language anything, but not by another language's name.
+    for given, known in zip(map(language_of, (source, target)), map(language_of, own), strict=True):
+        is_other = (target, source) == own or (given != known and {given, known} <= CODES.keys())
+        require(not is_other, f"This model translates from {own[0]} to {own[1]} only.")
+    val = HeldOut(ParallelText(data, source, target, options.encoding), translator)
+    task = Translation(
+        translator, val.corpus, val, search=options.search, tokenize=options.tokenize
+    )
+    return task.eval().evaluate(evaluator)
 
 
 def train_translator(config: TranslationConfig) -> Result:
@@ -155,9 +178,9 @@ def build_task(config: TranslationConfig) -> Translation:
         model.load_state_dict(init.model.state_dict())
     translator = Translator(model, tokenizer)
     val = HeldOut(held_out, translator) if held_out else None
-    task = Translation(translator, corpus, val, config.smoothing)
-    task.origin = stored.fingerprint() if stored else None
-    return task
+    return Translation(
+        translator, corpus, val, config.smoothing, origin=stored.fingerprint() if stored else None
+    )
 
 
 def _tokenizer_for(config: TranslationConfig, text: ParallelText, size: int) -> Tokenizer:

@@ -7,13 +7,17 @@ from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
+from vit.data.dataset import Tensors
 from vit.data.samplers import token_cuts
 from vit.errors import UserError, require
 from vit.lines import SURROGATE, tidy
-from vit.runtime.memory import memory_advice
-from vit.store.models import Stored
+from vit.runtime.allocator import keeping_freed_memory
+from vit.runtime.config import InferencePrecision
+from vit.runtime.device import memory_advice
 from vit.store.names import TOKENIZER
+from vit.store.stored import Stored
 
 from .config import KIND, Search, TranslatorConfig
 from .languages import UNSPACED, language_of
@@ -31,6 +35,8 @@ class Candidate(NamedTuple):
 
 
 class Translator:
+    """A translator turns text into text. Its tensors are named as those of its `model`."""
+
     def __init__(self, model: EncoderDecoder, tokenizer: Tokenizer) -> None:
         self.model, self.tokenizer = model, tokenizer
         self.config = model.config
@@ -50,10 +56,21 @@ class Translator:
     def description(self) -> dict[str, Any]:
         return {"kind": KIND, "translator": asdict(self.config)}
 
+    def files(self) -> dict[str, bytes]:
+        return {TOKENIZER: self.tokenizer.content}
+
+    def state_dict(self) -> Tensors:
+        return self.model.state_dict()
+
+    def optimize_for_inference(
+        self, device: torch.device, precision: InferencePrecision
+    ) -> "Translator":
+        return Translator(self.model.optimize_for_inference(device, precision), self.tokenizer)
+
     def translate(
         self, text: str | Iterable[str], beam: int = 4, length_penalty: float = 0.6
     ) -> str | list[str]:
-        """A string for a string, line for line, or a list for a list."""
+        """Return a string for a string, line for line, or a list for a list."""
         lines = text.split("\n") if isinstance(text, str) else list(text)
         best = [found[0].translation for found in self.search(lines, Search(beam, length_penalty))]
         return "\n".join(best) if isinstance(text, str) else best
@@ -64,7 +81,10 @@ class Translator:
         return self.search([sentence], Search(beam, length_penalty, n))[0]
 
     def search(self, lines: Sequence[str], search: Search) -> list[list[Candidate]]:
-        """Each line's best translations, best first. A blank line has one, which is blank."""
+        """Return each line's best translations, best first.
+
+        A blank line has one, which is blank.
+        """
         for number, line in enumerate(lines):
             require(isinstance(line, str), f"Line {number + 1} is {line!r:.40}, and not a string.")
             require(not SURROGATE.search(line), f"Line {number + 1} has bytes that are not text.")
@@ -84,7 +104,7 @@ class Translator:
         order = sorted(range(len(sources)), key=lambda n: len(sources[n]))
         # However short the source, each beam has a row of logits and room for 50 tokens.
         sizes = np.array([max(len(sources[n]), 16) for n in order])
-        with memory_advice("Lower --beam."):
+        with memory_advice("Lower --beam."), keeping_freed_memory():
             for start, end in pairwise(token_cuts(sizes, BEAM_TOKENS[device.type] // search.beam)):
                 batch = order[start:end]
                 results = beam_search(self.model, [sources[n] for n in batch], search)

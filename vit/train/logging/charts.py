@@ -1,4 +1,4 @@
-"""The geometry of a line chart, for the report's template to draw as SVG."""
+"""This is the geometry of a line chart, for the report's template to draw as SVG."""
 
 import math
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Line:
 
 
 class Axis:
-    """From a range of values to a range of pixels, with ticks at round numbers."""
+    """An axis maps a range of values to a range of pixels, with ticks at round numbers."""
 
     def __init__(self, values: list[float], start: float, end: float) -> None:
         self.start, self.end = start, end
@@ -46,7 +46,7 @@ class Chart:
 
 
 def _thinned(points: Points) -> Points:
-    """Means of neighbouring points, so that a long run gives a small file."""
+    """Return means of neighbouring points, so that a long run gives a small file."""
     size = math.ceil(len(points) / MAX_POINTS)
     groups = [points[start : start + size] for start in range(0, len(points), size)]
     return [(group[-1][0], sum(y for _, y in group) / len(group)) for group in groups]

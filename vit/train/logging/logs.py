@@ -1,27 +1,34 @@
-"""What a run records as it goes. Only rank 0 has one of these."""
+"""The logs are what a run records as it goes. Only rank 0 has them."""
 
 import json
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from PIL.Image import Image
 
-from vit.console import log
+from vit.console import warning_on_error
 from vit.files import atomic_write, flush
-from vit.store.run_folder import Row, RunFolder, is_evaluation, read_rows
-from vit.train.config import RunConfig
+from vit.results import is_our_file, save_picture
+from vit.store.run_folder import Row, RunFolder, as_stored, is_evaluation, read_rows
+from vit.train.config import LoopConfig
 
-from .report import write_report
+from .report import pictures_in, write_report
 from .trackers import TensorBoard, Tracker, WandB
 
 
 class Logs:
-    def __init__(self, folder: RunFolder, config: RunConfig, step: int, evaluated: int) -> None:
-        """Forgets what was logged after the checkpoint at `step`: it is about to happen again."""
+    def __init__(
+        self,
+        folder: RunFolder,
+        config: LoopConfig,
+        step: int,
+        evaluated: int,
+        charts: Mapping[str, Sequence[str]],
+    ) -> None:
+        """Forget what was logged after the checkpoint at `step`: it is about to happen again."""
         self.folder = folder
         for path in (folder.metrics, folder.timings):
             kept = [
@@ -31,41 +38,45 @@ class Logs:
             ]
             with atomic_write(path) as draft:
                 draft.write_text("".join(map(_line, kept)))
-        for picture in folder.pictures.glob(f"*-{8 * '[0-9]'}.png"):
-            if int(picture.stem[-8:]) > evaluated:
+        for drawn_at, _, picture in pictures_in(folder):
+            if drawn_at > evaluated and is_our_file(picture):
                 picture.unlink()
+        with atomic_write(folder.charts) as draft:
+            draft.write_text(json.dumps(dict(charts)))
         self._unwritten = {folder.metrics: bytearray(), folder.timings: bytearray()}
-        self.mirrors = []
+        self.trackers = []
         if config.log.wandb:
-            project, settings = config.log.wandb_project, asdict(config)
-            self.mirrors.append(Tracker("wandb", lambda: WandB(folder.path, project, settings)))
+            project, settings = config.log.wandb_project, as_stored(asdict(config))
+            self.trackers.append(Tracker("wandb", lambda: WandB(folder.path, project, settings)))
         if config.log.tensorboard:
-            self.mirrors.append(Tracker("TensorBoard", lambda: TensorBoard(folder.path, step)))
+            self.trackers.append(Tracker("TensorBoard", lambda: TensorBoard(folder.path, step)))
 
     def metrics(self, row: Row) -> None:
-        """Figures that repeat exactly when the run does."""
+        """Log a row of the metrics that repeat exactly when the run does."""
         self._append(self.folder.metrics, row)
 
-    def evaluation(self, step: int, figures: dict[str, Any]) -> None:
-        plain = {k: v for k, v in figures.items() if not isinstance(v, list | dict)}
-        self.metrics({"step": step} | plain)
-        if len(plain) < len(figures):
-            with _optional("evaluation.json"), atomic_write(self.folder.evaluation) as draft:
-                draft.write_text(json.dumps({"step": step} | figures))
-
-    def report(self) -> None:
-        with _optional("The report"):
+    def evaluation(self, step: int, metrics: Row, pictures: dict[str, Image]) -> None:
+        plain = {k: v for k, v in metrics.items() if not isinstance(v, list | dict)}
+        if plain:
+            self.metrics({"step": step} | plain)
+        if len(plain) < len(metrics):
+            with (
+                warning_on_error("evaluation.json could not be written"),
+                atomic_write(self.folder.evaluation) as draft,
+            ):
+                draft.write_text(json.dumps({"step": step} | metrics))
+        for name, picture in pictures.items():
+            with warning_on_error("A picture could not be written"):
+                save_picture(
+                    picture, self.folder.pictures / f"{name.replace('/', '-')}-{step:08}.png"
+                )
+            for tracker in self.trackers:
+                tracker.send(step, {name: picture})
+        with warning_on_error("The report could not be written"):
             write_report([self.folder.path], self.folder.report)
 
     def timings(self, row: Row) -> None:
         self._append(self.folder.timings, row)
-
-    def picture(self, step: int, name: str, picture: Image) -> None:
-        path = self.folder.pictures / f"{name}-{step:08}.png"
-        with _optional("A picture"), atomic_write(path) as draft:
-            picture.save(draft)
-        for mirror in self.mirrors:
-            mirror.send(step, {name: picture})
 
     def flush(self) -> None:
         """Put every row so far on the disk, or raise an OSError."""
@@ -74,16 +85,16 @@ class Logs:
             flush(path)
 
     def close(self) -> None:
-        for mirror in self.mirrors:
-            mirror.close()
+        for tracker in self.trackers:
+            tracker.close()
 
     def _append(self, path: Path, row: Row) -> None:
         self._unwritten[path] += _line(row).encode()
-        with suppress(OSError):  # it is tried again with each row, and must succeed by a checkpoint
+        with suppress(OSError):  # it is tried again with each row, and at each checkpoint
             self._write(path)
         numbers = {k: v for k, v in row.items() if isinstance(v, int | float) and k != "step"}
-        for mirror in self.mirrors:
-            mirror.send(row["step"], numbers)
+        for tracker in self.trackers:
+            tracker.send(row["step"], numbers)
 
     def _write(self, path: Path) -> None:
         unwritten = self._unwritten[path]
@@ -92,17 +103,7 @@ class Logs:
                 while unwritten:
                     del unwritten[: file.write(unwritten)]
         except OSError as error:
-            raise OSError(
-                f"Could not write {path}: {error}. Earlier checkpoints are kept."
-            ) from None
-
-
-@contextmanager
-def _optional(what: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        log(f"WARNING: {what} could not be written, and the run goes on: {error}")
+            raise OSError(f"Could not write {path}: {error}") from None
 
 
 def _line(row: Row) -> str:

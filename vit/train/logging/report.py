@@ -1,4 +1,4 @@
-"""One self-contained HTML page about a run, or about several side by side. Imports no torch."""
+"""The report is one self-contained HTML page about one or more runs. This imports no torch."""
 
 import base64
 import io
@@ -15,31 +15,27 @@ from PIL import Image
 
 from vit.errors import require
 from vit.files import atomic_write
+from vit.results import SIGNATURE
 from vit.store.run_folder import RunFolder, latest_metrics, read_rows
 from vit.train.config import flatten
 
 from .charts import COLOURS, Chart, Line
 
-# Each chart's title, and the logged figures that it draws.
-CHARTS = {
-    "Loss": ("loss", "val_loss"),
-    "Held-out top-1, %": ("val_top1",),
-    "Held-out top-5, %": ("val_top5",),
-    "Held-out BLEU": ("val_bleu",),
-    "Held-out chrF": ("val_chrf",),
-    "Linear probe top-1, %": ("probe_top1",),
-    "k-NN top-1, %": ("knn_top1",),
+# These are each chart's title and metrics. A task's own charts come between the two groups.
+FIRST_CHARTS = {"Loss": ("loss", "val_loss")}
+LAST_CHARTS = {
     "Learning rate": ("lr",),
     "Gradient norm": ("grad_norm",),
-    "Images or tokens a second": ("samples_per_s",),
+    "Samples a second": ("samples_per_s",),
     "Share of time waiting for data": ("data_wait",),
 }
+UNCHARTED = ("step", "epoch", "seconds", "loss_scale")
 PICTURES_SHOWN = 4
 MATRIX_CLASSES = 20
 
 
 class RunView:
-    """What the page shows of one run."""
+    """This is what the page shows of one run."""
 
     def __init__(self, path: str | Path, colour: str) -> None:
         folder = RunFolder(path)
@@ -53,7 +49,8 @@ class RunView:
             speeds = sorted(row["samples_per_s"] for row in timings)
             self.results["samples_per_s"] = speeds[len(speeds) // 2]
             self.results["minutes"] = timings[-1]["seconds"] / 60
-        self.pictures = _pictures(folder.pictures)
+        self.pictures = _pictures(folder)
+        self.charts = json.loads(folder.charts.read_bytes()) if folder.charts.exists() else {}
         details = json.loads(folder.evaluation.read_bytes()) if folder.evaluation.exists() else {}
         self.mistakes = details.get("val_mistakes", [])
         self.samples = details.get("val_samples", [])
@@ -61,11 +58,12 @@ class RunView:
 
     def lines(self, keys: Sequence[str]) -> list[Line]:
         found = {k: [(r["step"], r[k]) for r in self.rows if r.get(k) is not None] for k in keys}
-        return [Line(points, self.colour, k == "val_loss") for k, points in found.items() if points]
+        dashed = [key for key in keys if key.startswith("val_") and len(keys) > 1]
+        return [Line(points, self.colour, k in dashed) for k, points in found.items() if points]
 
 
 class Confusion:
-    """The matrix, for the classes with the most errors if there are too many to show."""
+    """This is the confusion matrix. Of many classes, it shows those with the most errors."""
 
     def __init__(self, entries: list[tuple[str, str, int]]) -> None:
         self.counts: Counter[tuple[str, str]] = Counter()
@@ -86,9 +84,11 @@ def write_report(runs: Sequence[str | Path], out: Path) -> None:
         for view, run in zip(views, runs, strict=True):
             view.name = str(run)
     drawn = {
-        title: [x for view in views for x in view.lines(keys)] for title, keys in CHARTS.items()
+        title: [x for view in views for x in view.lines(keys)]
+        for title, keys in _charts(views).items()
     }
     page = _template().render(
+        signature=SIGNATURE,
         runs=views,
         charts=[Chart(title, lines) for title, lines in drawn.items() if lines],
         results=_table([view.results for view in views]),
@@ -101,7 +101,7 @@ def write_report(runs: Sequence[str | Path], out: Path) -> None:
 
 def data_uri(picture: Image.Image) -> str:
     encoded = io.BytesIO()
-    picture.save(encoded, "JPEG", quality=88, subsampling=0)
+    picture.convert("RGB").save(encoded, "JPEG", quality=88, subsampling=0)
     return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
 
 
@@ -120,13 +120,30 @@ def _table(columns: list[dict[str, Any]]) -> dict[str, list[str]]:
     return {key: cells for key, cells in rows.items() if any(cells)}
 
 
-def _pictures(folder: Path) -> list[tuple[str, str]]:
-    """A caption and a source for a few of them, from the first to the last."""
-    paths = sorted(folder.glob("*-[0-9]*.png"))
+def _charts(views: list[RunView]) -> dict[str, Sequence[str]]:
+    """A metric that no chart names gets one of its own, once it has two values."""
+    charts = FIRST_CHARTS | {title: keys for view in views for title, keys in view.charts.items()}
+    named = {key for keys in (charts | LAST_CHARTS).values() for key in keys} | {*UNCHARTED}
+    rows = (row for view in views for row in view.rows)
+    counts = Counter(key for row in rows for key, value in row.items() if isinstance(value, float))
+    others: dict[str, list[str]] = {}
+    for key in (key for key, count in counts.items() if count > 1 and key not in named):
+        others.setdefault(key.removeprefix("val_"), []).append(key)
+    return {**charts, **others, **LAST_CHARTS}
+
+
+def pictures_in(folder: RunFolder) -> list[tuple[int, str, Path]]:
+    """List each picture's step, name and path, oldest first."""
+    paths = folder.pictures.glob(f"*-{8 * '[0-9]'}.png")
+    return sorted((int(path.stem[-8:]), path.stem[:-9], path) for path in paths)
+
+
+def _pictures(folder: RunFolder) -> list[tuple[str, str]]:
+    """Return a caption and a source for a few of them, from the first to the last."""
+    paths = pictures_in(folder)
     places = {round(n * (len(paths) - 1) / (PICTURES_SHOWN - 1)) for n in range(PICTURES_SHOWN)}
     shown = []
-    for path in (path for place, path in enumerate(paths) if place in places):
-        name, _, step = path.stem.rpartition("-")
+    for step, name, path in (found for place, found in enumerate(paths) if place in places):
         with Image.open(path) as picture:
-            shown.append((f"{name}, step {step.lstrip('0') or 0}", data_uri(picture)))
+            shown.append((f"{name}, step {step}", data_uri(picture)))
     return shown

@@ -1,4 +1,4 @@
-"""Copies of the log in wandb and TensorBoard. Training never waits on them or fails with them."""
+"""Trackers copy the log to wandb and TensorBoard. Training never waits or fails with them."""
 
 import os
 import queue
@@ -31,6 +31,7 @@ class WandB:
             name=os.environ.get("WANDB_NAME", folder.resolve().name),
             id=id_file.read_text(),
             resume="allow",
+            reinit="create_new",  # the caller may have a run of its own
             dir=folder,
             config=settings,
             settings=wandb.Settings(console="off", quiet=True, login_timeout=1),
@@ -64,7 +65,7 @@ class TensorBoard:
 
 
 class Tracker:
-    """Feeds a tracker from a thread of its own."""
+    """This feeds a tracker from a thread of its own."""
 
     def __init__(self, name: str, connect: Callable[[], WandB | TensorBoard]) -> None:
         self.name = name

@@ -1,4 +1,4 @@
-"""The optimiser and its learning-rate schedule."""
+"""This module builds the optimiser that the settings name."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from .muon import Muon
 
 
 def build_optimizer(task: Task, config: OptimConfig, precision: Precision) -> torch.optim.Optimizer:
-    """An optimiser that honours `grad_scale` and `found_inf`, as torch's fused ones do."""
+    """Return an optimiser that honours `grad_scale` and `found_inf`, as torch's fused ones do."""
     groups = [group for group in task.parameter_groups(config.weight_decay) if group["params"]]
     if config.name == "lars":
         return LARS(groups)

@@ -1,12 +1,12 @@
-"""An average of the weights: a moving one, or the mean of the last few checkpoints."""
+"""The weights are averaged by an EMA, or as the mean of the last few checkpoints."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import torch
 from torch import nn
 
 from vit.store.checkpoint import AVERAGE_PREFIX
+from vit.torch_private import foreach_lerp_
 from vit.train.config import OptimConfig
 
 MEMORIES_A_RUN = 9  # at least; the starting weights then count for e^-9
@@ -22,10 +22,10 @@ class WeightAverage:
     def update(self, step: int, steps: int) -> None:
         """Call this after each of a run's `steps`, counted from 1."""
         if share := self._share(step, steps):
-            torch._foreach_lerp_(list(self.tensors.values()), self.live, share)
+            foreach_lerp_(list(self.tensors.values()), self.live, share)
 
     def _share(self, step: int, steps: int) -> float:
-        """What this step's weights count for. A short run must not average in its first ones."""
+        """Return this step's share of the average. A short run must forget its first weights."""
         if self.config.ema:
             return 1 - max(min(self.config.ema, 1 - MEMORIES_A_RUN / steps), 0)
         span = int(MAX_AVERAGED_SHARE * steps)
@@ -49,3 +49,10 @@ class WeightAverage:
             held = live.clone()
             live.copy_(average)
             average.copy_(held)
+
+
+def steps_shared_with_longer_runs(config: OptimConfig, steps: int) -> int:
+    """Return up to which step the average does not depend on the run's length."""
+    if config.ema:
+        return steps if config.ema <= 1 - MEMORIES_A_RUN / steps else 0
+    return steps - int(MAX_AVERAGED_SHARE * steps) if config.average_last else steps

@@ -1,4 +1,4 @@
-"""LARS (You et al., 2017), as the MAE paper's linear probe uses it."""
+"""This is LARS (You et al., 2017), as linear probes use it."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -11,7 +11,7 @@ TRUST = 0.001
 
 
 class LARS(torch.optim.Optimizer):
-    """SGD with momentum, in which each matrix's step is scaled to the matrix's own norm.
+    """LARS is SGD with momentum, in which each matrix's step is scaled to the matrix's own norm.
 
     Like torch's fused optimisers, it divides by `grad_scale` and does nothing if `found_inf`.
     """
@@ -26,7 +26,7 @@ class LARS(torch.optim.Optimizer):
     def step(self) -> None:  # type: ignore[override]
         good = self.found_inf == 0
         for group in self.param_groups:
-            for parameter in group["params"]:
+            for parameter in (p for p in group["params"] if p.grad is not None):
                 update = parameter.grad / self.grad_scale + group["weight_decay"] * parameter
                 if parameter.ndim > 1:
                     size, pull = parameter.norm(), update.norm()

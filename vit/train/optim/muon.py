@@ -1,4 +1,4 @@
-"""Muon (Jordan et al., 2024) for the blocks' matrices, and AdamW for all else."""
+"""Muon (Jordan et al., 2024) trains the blocks' matrices, and AdamW trains all else."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,12 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from vit.torch_private import foreach_mul_, foreach_sub_
+
 NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
 UPDATE_RMS = 0.2  # about AdamW's, so that one learning rate and weight decay suit both
 
 
 class Muon(torch.optim.AdamW):
-    """torch's own loops over matrices, and cannot skip a step without waiting for the device."""
+    """torch's Muon loops over matrices, and cannot skip a step without waiting for the device."""
 
     grad_scale: Tensor
     found_inf: Tensor
@@ -46,7 +48,7 @@ class Muon(torch.optim.AdamW):
         for matrix, gradient in hidden.items():
             matrix.grad = gradient
 
-    def _update(self, matrices: list[Any], rate: float, weight_decay: float) -> None:
+    def _update(self, matrices: list[Any], lr: float, weight_decay: float) -> None:
         good = 1 - self.found_inf
         gradients = torch.stack([matrix.grad for matrix in matrices]).div_(self.grad_scale)
         gradients = gradients.where(good.bool(), 0)
@@ -55,14 +57,14 @@ class Muon(torch.optim.AdamW):
                 self.state[matrix]["momentum"] = torch.zeros_like(matrix)
             momentum = self.state[matrix]["momentum"].lerp_(gradient, (1 - self.momentum) * good)
             gradient.lerp_(momentum, self.momentum)  # Nesterov's
-        step = good * rate * UPDATE_RMS * max(matrices[0].shape) ** 0.5
+        step = good * lr * UPDATE_RMS * max(matrices[0].shape) ** 0.5
         updates = orthogonalised(gradients, self.dtype, self.iterations).float().mul_(step)
-        torch._foreach_mul_(matrices, 1 - good * rate * weight_decay)
-        torch._foreach_sub_(matrices, list(updates))
+        foreach_mul_(matrices, 1 - good * lr * weight_decay)
+        foreach_sub_(matrices, list(updates))
 
 
 def orthogonalised(matrices: Tensor, dtype: torch.dtype, iterations: int) -> Tensor:
-    """[N, rows, columns], with their singular values brought near 1."""
+    """Bring the singular values of [N, rows, columns] near 1."""
     tall = matrices.shape[1] > matrices.shape[2]
     x = (matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)).to(dtype)
     x = x.mT if tall else x

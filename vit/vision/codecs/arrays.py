@@ -1,6 +1,5 @@
 """Files with more channels, or deeper colour, than Pillow keeps: .npy, and some TIFF and PNG."""
 
-import logging
 import math
 import re
 from collections.abc import Callable
@@ -12,9 +11,6 @@ import tifffile
 TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 PNG_MAGIC, DEEP_RGB = b"\x89PNG", b"\x10\x02"  # the latter is its bit depth and colour type
 MAX_VALUES = 2**30
-
-for library in ("tifffile", "imagecodecs"):
-    logging.getLogger(library).disabled = True  # they remark on harmless oddities, file after file
 
 
 class Array(NamedTuple):

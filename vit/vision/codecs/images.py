@@ -1,8 +1,7 @@
 """Reads any image file as upright 8-bit pixels, by its content and not its name."""
 
-import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from vit.vision.sources.index import Location, open_location
+from vit.vision.sources.index import Decoded, Location, open_location
 
 from . import jpeg
 from .arrays import Array, open_array
@@ -36,7 +35,6 @@ UPRIGHT = {
 RESIZE_MARGIN = 2
 
 Image.init()  # now, and not in a forked worker, where an import can deadlock
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS rules
 
 
 class Unreadable(Exception):
@@ -69,17 +67,14 @@ def read_image(location: Location, **options: Any) -> Pixels:
     """The keywords are those of `ReadOptions`."""
     wanted = ReadOptions(**options)
     with _reading(location) as file:
-        if wanted.channels == 3 and (pixels := _by_fast_path(file, wanted)) is not None:
-            return pixels
-        file.seek(0)
+        if not isinstance(file, Decoded):
+            if wanted.channels == 3 and (pixels := _by_fast_path(file, wanted)) is not None:
+                return pixels
+            file.seek(0)
         with _opened(file, wanted.channels) as image:
             if isinstance(image, Array):
                 return _from_array(image, wanted)
             return _decode(image, wanted)
-
-
-def from_pillow(image: Image.Image, **wanted: Any) -> Pixels:
-    return _decode(image.copy(), ReadOptions(**wanted))
 
 
 def describe(location: Location) -> Description:
@@ -108,10 +103,14 @@ def bit_depth_of(location: Location, channels: int) -> int | None:
 
 
 @contextmanager
-def _reading(location: Location) -> Iterator[BinaryIO]:
+def _reading(location: Location) -> Iterator[BinaryIO | Decoded]:
     """Whatever goes wrong within is `Unreadable`."""
     try:
-        with open_location(location) as file:
+        with (
+            nullcontext(location)
+            if isinstance(location, Decoded)
+            else open_location(location) as file
+        ):
             yield file
     except UnidentifiedImageError:
         raise Unreadable("it is empty, or not in a supported image format") from None
@@ -124,8 +123,14 @@ def _reading(location: Location) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def _opened(file: BinaryIO, channels: int | None) -> Iterator[Image.Image | Array]:
-    """The image, not yet decoded."""
+def _opened(file: BinaryIO | Decoded, channels: int | None) -> Iterator[Image.Image | Array]:
+    """Yield the image, not yet decoded."""
+    if isinstance(file, Decoded):
+        if isinstance(pixels := file.pixels, Image.Image):
+            yield pixels.copy()
+        else:
+            yield Array("array", pixels.shape, lambda: pixels)
+        return
     if array := open_array(file, channels):
         height, width, _ = (_shape(array)[axis] for axis in _axes(array, channels))
         _require_within_limit(width, height)

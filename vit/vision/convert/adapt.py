@@ -1,4 +1,4 @@
-"""Carries trained weights over to another image size or channel count."""
+"""This module carries trained weights over to another image size or channel count."""
 
 from vit.data.dataset import Tensors
 from vit.vision.config import ViTConfig

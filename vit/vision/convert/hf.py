@@ -1,6 +1,7 @@
-"""The model folders of Hugging Face transformers."""
+"""This module reads and writes the model folders of Hugging Face transformers."""
 
 import json
+import re
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,16 +11,17 @@ import torch
 from vit.console import log
 from vit.data.dataset import Tensors
 from vit.errors import require
+from vit.fields import require_expressible
 from vit.store.checkpoint import write_tensors
-from vit.store.models import Stored
+from vit.store.keys import fuse_qkv, renamed, split_qkv
 from vit.store.names import CONFIG, PREPROCESSOR, WEIGHTS
+from vit.store.stored import Stored
 from vit.vision.config import Interpolation, ViTConfig
 from vit.vision.heads import Classifier, Encoder, encoder_of
 from vit.vision.sources.classes import unnamed_classes
 
-from .state_dict import require_expressible, their_names
+from .state_dict import USE_ONNX, expressible, in_our_layout, their_names
 
-MODEL_TYPES = ("vit", "vit_mae", "beit")  # of BEiTs, only the plain kind that we write
 ACTIVATIONS = ("gelu", "relu")
 PILLOW_FILTERS: dict[Interpolation, int] = {"bilinear": 2, "bicubic": 3}
 SETTINGS = {
@@ -32,12 +34,11 @@ SETTINGS = {
     "image_size": "image_size",
     "channels": "num_channels",
 }
-# Their part of a name, and the official MAE's. Applied in this order in both directions.
+# Their part of a name, and timm's. Applied in this order in both directions.
 NAMES = (
     ("embeddings.cls_token", "cls_token"),
     ("embeddings.position_embeddings", "pos_embed"),
     ("embeddings.patch_embeddings.projection.", "patch_embed.proj."),
-    ("decoder.decoder_layers.", "decoder_blocks."),
     ("encoder.layer.", "blocks."),
     ("layernorm.", "norm."),
     ("layernorm_before.", "norm1."),
@@ -48,41 +49,38 @@ NAMES = (
     ("output.dense.", "mlp.fc2."),
     ("classifier.", "head."),
 )
-PROJECTIONS = ("query", "key", "value")
 
 
-def read(stored: Stored) -> tuple[dict[str, Any], Tensors]:
+def read(stored: Stored, usual_statistics: float | tuple[()] = 0.5) -> Stored:
+    """`usual_statistics` is the mean and std to assume with no processor; () is ImageNet's."""
     theirs: dict[str, Any] = {
         "num_channels": 3,
         "hidden_act": "gelu",
         "qkv_bias": True,
     } | stored.config
     for key, supported in (
-        ("model_type", MODEL_TYPES),
         ("hidden_act", ACTIVATIONS),
         ("qkv_bias", [1]),
     ):
         require(theirs[key] in supported, f"{stored.name} has {key} {theirs[key]}: not supported.")
-    tensors = _to_official(stored.tensors)
+    tensors = with_timm_names(stored.tensors)
     encoder = ViTConfig(
         norm_after_pool="fc_norm.weight" in tensors,
         **{ours: theirs[key] for ours, key in SETTINGS.items()},
         mlp_ratio=theirs["intermediate_size"] / theirs["hidden_size"],
-        **_read_preprocessing(theirs),
+        **_read_preprocessing(theirs, usual_statistics),
     )
     config: dict[str, Any] = {"encoder": asdict(encoder)}
     if "head.weight" in tensors or "ViTForImageClassification" in theirs.get("architectures", ()):
         labels = theirs.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}  # their default
         names = [labels[str(index)] for index in range(len(labels))]
         config["classes"] = unnamed_classes(len(names)) if names[0] == "LABEL_0" else names
-    return config, tensors
+    return in_our_layout(stored, config, tensors)
 
 
-def _read_preprocessing(config: dict[str, Any]) -> dict[str, Any]:
+def _read_preprocessing(config: dict[str, Any], default: Any) -> dict[str, Any]:
     channels = config["num_channels"]
     processor = config.get("preprocessor", {})
-    # With no processor, ViT's is the one to assume; an MAE's statistics are ImageNet's.
-    default = () if config["model_type"] == "vit_mae" else (0.5,) * channels
     mean, std = processor.get("image_mean", default), processor.get("image_std", default)
     if not processor.get("do_normalize", True):
         mean, std = 0.0, 1.0
@@ -101,48 +99,31 @@ def _side(size: Any) -> int:
     return size if isinstance(size, int) else size.get("shortest_edge") or size["height"]
 
 
-def _to_official(tensors: Tensors) -> Tensors:
-    ours = {}
-    for name, tensor in tensors.items():
-        name = name.replace("beit.pooler.layernorm.", "fc_norm.").removeprefix("beit.")
-        for theirs, official in NAMES:
-            name = name.replace(theirs, official)
-        name = name.removeprefix("vit.").removeprefix("decoder.")
-        if not name.startswith("pooler."):  # a layer on top of the class token; no head uses it
-            ours[name] = tensor
-    for name in [name for name in ours if ".attn.query." in name]:
-        parts = [name.replace("query", projection) for projection in PROJECTIONS]
-        if name.endswith("bias") and "fc_norm.weight" in ours:  # BEiT has no key bias
-            ours.setdefault(parts[1], torch.zeros_like(ours[name]))
-        if all(part in ours for part in parts):
-            ours[name.replace("query", "qkv")] = torch.cat([ours.pop(part) for part in parts])
-    return ours
+def with_timm_names(tensors: Tensors) -> Tensors:
+    rules: dict[str, str | None] = {r"^beit\.pooler\.layernorm\.": "fc_norm.", r"^(beit|vit)\.": ""}
+    rules[r"^pooler\."] = None  # this is a layer on top of the class token, which no head uses
+    ours = renamed(tensors, rules | {re.escape(theirs): timms for theirs, timms in NAMES})
+    for name in [name for name in ours if name.endswith("query.bias") and "fc_norm.weight" in ours]:
+        ours.setdefault(name.replace("query", "key"), torch.zeros_like(ours[name]))  # BEiT has none
+    return fuse_qkv(ours)
 
 
-def _from_official(tensors: Tensors) -> Tensors:
-    theirs = {}
-    for name, tensor in tensors.items():
-        name = name.removeprefix("fc_")
-        for part, official in NAMES:
-            name = name.replace(official, part)
-        if ".qkv." in name:
-            for projection, third in zip(PROJECTIONS, tensor.chunk(3), strict=True):
-                theirs[name.replace("qkv", projection)] = third.clone()
-        else:
-            theirs[name] = tensor
-    return theirs
+def with_their_names(tensors: Tensors) -> Tensors:
+    rules = {"^fc_": ""} | {re.escape(timms): theirs for theirs, timms in NAMES}
+    return split_qkv(renamed(tensors, rules))
 
 
 def write(model: Encoder, folder: Path) -> None:
+    model = model if isinstance(model, Classifier) else encoder_of(model)
     config = encoder_of(model).config
-    require_expressible(config, "transformers' ViT", ACTIVATIONS)
+    require_expressible(config, "transformers' ViT", expressible(activation=ACTIVATIONS), USE_ONNX)
     description = {key: getattr(config, ours) for ours, key in SETTINGS.items()} | {
         "intermediate_size": config.mlp_width,
         "model_type": "vit",
     }
     if len(set(config.image_size)) == 1:
         description["image_size"] = config.image_size[0]
-    tensors = _from_official(their_names(model))
+    tensors = with_their_names(their_names(model))
     if isinstance(model, Classifier):
         tensors = _as_classifier(model, description, tensors)
     else:

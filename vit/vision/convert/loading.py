@@ -1,48 +1,41 @@
-"""Any stored ViT, as one of our models."""
+"""This module builds our models from any stored ViT."""
 
 from dataclasses import fields, replace
-from pathlib import Path
 from typing import Any
 
-from vit.errors import UserError, require
-from vit.store.models import Stored, read_model
-from vit.vision.config import ClassifierConfig, ViTConfig, ViTOptions
-from vit.vision.heads import Classifier
+from vit.errors import require
+from vit.inputs import ModelSource, is_path
+from vit.store.models import load_model, read_model
+from vit.store.stored import Stored
+from vit.vision.config import ClassifierConfig, Pool, ViTConfig, ViTOptions
+from vit.vision.heads import Classifier, encoder_of
 from vit.vision.model import ViT
 
-from . import hf, state_dict, timm_format
 from .adapt import adapt_encoder
 
 
-def read_vit(model: str | Path) -> Stored:
-    return as_vit(read_model(model))
+def read_vit(model: ModelSource) -> Stored:
+    stored = read_model(model)
+    kind = stored.config["kind"]
+    require("encoder" in stored.config, f"{stored.name} is a {kind}, and takes no images.")
+    return stored
 
 
-def as_vit(stored: Stored) -> Stored:
-    """In our layout, whoever wrote it. Its `kind` is encoder, classifier or mae."""
-    if stored.is_ours:
-        kind = stored.config["kind"]
-        require("encoder" in stored.config, f"{stored.name} is a {kind}, and takes no images.")
-        return stored
-    theirs = stored.config
-    reader = (
-        hf if "model_type" in theirs else timm_format if "architecture" in theirs else state_dict
-    )
-    try:
-        config, tensors = reader.read(stored)
-    except (KeyError, TypeError, IndexError) as error:
-        raise UserError(f"{stored.name} has settings that vitmae cannot read: {error!r}") from None
-    tensors = state_dict.our_names(tensors)
-    has_decoder = any(name.startswith("decoder.") for name in tensors)
-    kind = "classifier" if "classes" in config else "mae" if has_decoder else "encoder"
-    config.setdefault("pool", "mean" if config["encoder"].get("norm_after_pool") else "cls")
-    return Stored(stored.name, config | {"kind": kind, "source": theirs}, tensors)
+def load_encoder(model: ModelSource) -> tuple[ViT, Pool]:
+    """Return the encoder of any model, and its classifier's pooling. Loaded ones are not copied."""
+    if is_path(model):
+        stored = read_vit(model)
+        return encoder_from(stored), stored.config.get("pool", "cls")
+    loaded = load_model(model)
+    return encoder_of(loaded), loaded.config.pool if isinstance(loaded, Classifier) else "cls"
 
 
 def encoder_from(stored: Stored, options: ViTOptions | None = None, **changes: Any) -> ViT:
-    """The encoder of any kind of model, adapted to another image size or channel count if asked."""
+    """Build the encoder of any kind of model, adapted to another size or channels if asked."""
     old = ViTConfig(**stored.config["encoder"])
-    encoder = stored.build(lambda: ViT(old), "encoder.")
+    encoder = stored.build(
+        lambda: ViT(old), "" if stored.config["kind"] == "encoder" else "encoder."
+    )
     new = replace(options.encoder(old) if options else old, **changes)
     if new == old:
         return encoder

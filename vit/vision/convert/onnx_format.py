@@ -1,8 +1,10 @@
-"""ONNX graphs, with a batch of any size."""
+"""This module writes ONNX graphs, with a batch of any size."""
 
 import json
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
@@ -30,10 +32,10 @@ class _WithFeatures(nn.Module):
 def write(model: Encoder, path: Path) -> None:
     """The input `images` is normalised float32 [B, C, H, W]; the metadata says how."""
     require(find_spec("onnxscript"), "ONNX export needs one more package: pip install onnxscript")
+    model = model if isinstance(model, Classifier) else encoder_of(model)
     config = encoder_of(model).config
     classifies = isinstance(model, Classifier)
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"), _quiet("torch.onnx"):
         program = torch.onnx.export(
             (model if classifies else _WithFeatures(encoder_of(model))).eval(),
             (torch.zeros(2, config.channels, *config.image_size),),
@@ -48,3 +50,14 @@ def write(model: Encoder, path: Path) -> None:
         node.metadata_props.clear()  # stack traces, with the paths of this machine
     program.model.metadata_props["vitmae"] = json.dumps(asdict(model.config))
     program.save(path, external_data=sum(p.nbytes for p in model.parameters()) > MAX_BYTES)
+
+
+@contextmanager
+def _quiet(name: str) -> Iterator[None]:
+    logger = logging.getLogger(name)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

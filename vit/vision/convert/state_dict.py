@@ -1,7 +1,8 @@
-"""The official MAE's `.pth` files. timm names its tensors in the same way."""
+"""This module reads and writes state dicts with timm's names for the tensors."""
 
+import io
 import math
-from collections.abc import Container
+from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,14 @@ import torch
 from vit.console import log
 from vit.data.dataset import Tensors
 from vit.errors import UserError, require
-from vit.store.models import Stored
+from vit.fields import require_expressible
+from vit.store.keys import under
+from vit.store.stored import Stored
 from vit.vision.config import SIZES, ViTConfig
 from vit.vision.heads import Classifier, Encoder, encoder_of
 from vit.vision.sources.classes import unnamed_classes
 
+USE_ONNX = "Export to onnx."
 HEADS = {size["width"]: size["heads"] for size in SIZES.values()}
 # Their prefix and ours, for all but the encoder's tensors. A linear probe's head has two layers.
 PREFIXES = {
@@ -23,29 +27,31 @@ PREFIXES = {
     "head.1.": "head.",
     "head.": "head.",
     "fc_norm.": "encoder.norm.",
-    "mask_token": "decoder.mask_token",
-    "decoder_": "decoder.",
 }
 
 
-def our_names(tensors: Tensors) -> Tensors:
+def in_our_layout(stored: Stored, config: dict[str, Any], tensors: Tensors) -> Stored:
+    """`tensors` have timm's names. With `classes` in `config`, the model is a classifier."""
+
     def rename(name: str) -> str:
         theirs = next((prefix for prefix in PREFIXES if name.startswith(prefix)), "")
         return PREFIXES.get(theirs, "encoder.") + name.removeprefix(theirs)
 
     if "fc_norm.weight" in tensors and "norm.weight" in tensors:
         raise UserError("A ViT with both `norm` and `fc_norm` layers is not supported.")
-    return {rename(name): tensor for name, tensor in tensors.items()}
+    ours = {rename(name): tensor for name, tensor in tensors.items()}
+    kind = "classifier" if "classes" in config else "encoder"
+    pool = "mean" if config["encoder"].get("norm_after_pool") else "cls"
+    ours = ours if kind == "classifier" else under("encoder.", ours)
+    return Stored(stored.name, {"pool": pool} | config | {"kind": kind}, ours)
 
 
-def require_expressible(config: ViTConfig, library: str, activations: Container[str]) -> None:
-    for name, fits in (
-        ("activation", config.activation in activations),
-        ("positions", config.positions != "rotary"),
-    ):
-        require(
-            fits, f"{library} cannot express model.{name} {getattr(config, name)}. Export to onnx."
-        )
+def expressible(**more: Collection[Any] | None) -> dict[str, Collection[Any] | None]:
+    """List the fields of a ViT that every format can express, and `more`."""
+    shape = ("width", "depth", "heads", "mlp_ratio", "norm_eps", "patch_size", "norm_after_pool")
+    inputs = ("image_size", "channels", "bit_depth", "mean", "std")
+    view = ("fit", "crop_share", "interpolation")
+    return dict.fromkeys((*shape, *inputs, *view)) | {"positions": ("sincos", "learned")} | more
 
 
 def their_names(model: Encoder) -> Tensors:
@@ -60,10 +66,10 @@ def their_names(model: Encoder) -> Tensors:
     return tensors
 
 
-def read(stored: Stored) -> tuple[dict[str, Any], Tensors]:
+def read(stored: Stored) -> Stored:
     """These files hold no architecture, so it is read off the tensors' shapes."""
     if "vitmae" in stored.config:  # but our own exports do
-        return stored.config["vitmae"], stored.tensors
+        return in_our_layout(stored, stored.config["vitmae"], stored.tensors)
     require(
         "arch" not in stored.config,
         f"{stored.name} is a timm training checkpoint, which does not state its preprocessing. "
@@ -90,7 +96,7 @@ def read(stored: Stored) -> tuple[dict[str, Any], Tensors]:
     if (head := tensors.get("head.1.weight", tensors.get("head.weight"))) is not None:
         config["classes"] = unnamed_classes(len(head))
         config["batch_norm"] = "head.0.running_mean" in tensors
-    return config, tensors
+    return in_our_layout(stored, config, tensors)
 
 
 def stack_shape(tensors: Tensors, prefix: str) -> dict[str, Any]:
@@ -113,5 +119,9 @@ def write(model: Encoder, path: Path) -> None:
 
 def save(tensors: Tensors, config: dict[str, Any], path: Path) -> None:
     """The official code reads `model` alone. The other entry lets us read the file back whole."""
-    require_expressible(ViTConfig(**config["encoder"]), "The official code", ["gelu"])
-    torch.save({"model": tensors, "vitmae": config}, path)
+    require_expressible(
+        ViTConfig(**config["encoder"]), "The official code", expressible(), USE_ONNX
+    )
+    # Through a path, torch would hide the cause of a failed write.
+    torch.save({"model": tensors, "vitmae": config}, content := io.BytesIO())
+    path.write_bytes(content.getbuffer())

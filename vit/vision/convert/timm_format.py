@@ -1,4 +1,4 @@
-"""timm's model folders."""
+"""This module reads and writes timm's model folders."""
 
 import json
 from dataclasses import asdict
@@ -9,23 +9,23 @@ import torch
 from torch import nn
 
 from vit.console import log
-from vit.data.dataset import Tensors
 from vit.errors import UserError, require
+from vit.fields import require_expressible
 from vit.store.checkpoint import write_tensors
-from vit.store.models import Stored
 from vit.store.names import CONFIG, WEIGHTS
+from vit.store.stored import Stored
 from vit.vision.config import ViTConfig
 from vit.vision.heads import Classifier, Encoder, encoder_of
 from vit.vision.sources.classes import unnamed_classes
 
-from .state_dict import require_expressible, stack_shape, their_names
+from .state_dict import USE_ONNX, expressible, in_our_layout, stack_shape, their_names
 
 TIMM_NORM_EPS = 1e-6
 ACTIVATIONS = ("gelu", "relu")
 POOLS = {"token": "cls", "avg": "mean"}
 
 
-def read(stored: Stored) -> tuple[dict[str, Any], Tensors]:
+def read(stored: Stored) -> Stored:
     theirs, tensors = stored.config, stored.tensors
     data = theirs.get("pretrained_cfg", theirs)
     peer = _skeleton(stored)
@@ -62,11 +62,11 @@ def read(stored: Stored) -> tuple[dict[str, Any], Tensors]:
     config: dict[str, Any] = {"encoder": asdict(encoder), "pool": POOLS[pool]}
     if count := theirs.get("num_classes", data.get("num_classes")):
         config["classes"] = theirs.get("label_names") or unnamed_classes(count)
-    return config, tensors
+    return in_our_layout(stored, config, tensors)
 
 
 def _skeleton(stored: Stored) -> Any:
-    """The architecture as timm builds it, with no weights: its name alone does not tell all."""
+    """Have timm build the architecture, with no weights: its name alone does not tell all."""
     import timm
 
     name = stored.config["architecture"]
@@ -88,8 +88,9 @@ def _ratio_for_timm(config: ViTConfig) -> float:
 
 
 def write(model: Encoder, folder: Path) -> None:
+    model = model if isinstance(model, Classifier) else encoder_of(model)
     config = encoder_of(model).config
-    require_expressible(config, "timm's format", ACTIVATIONS)
+    require_expressible(config, "timm's format", expressible(activation=ACTIVATIONS), USE_ONNX)
     classes, mean_pooled = [], config.norm_after_pool
     if isinstance(model, Classifier):
         classes, mean_pooled = model.config.classes, model.config.pool == "mean"

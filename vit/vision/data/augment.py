@@ -1,4 +1,4 @@
-"""Fine-tuning's augmentation.
+"""This is fine-tuning's augmentation.
 
 RandAugment runs in the loader, on uint8. Erasing and mixing are only planned there, and carried
 out on the device. Shapes: B batch, C channels, H × W pixels.
@@ -15,7 +15,6 @@ from PIL import Image
 from torch import Tensor
 
 from vit.data.dataset import Indices, Tensors
-from vit.data.randomness import random_bits
 from vit.errors import require
 from vit.vision.config import ViTConfig
 from vit.vision.downstream.settings import AugmentConfig
@@ -26,7 +25,7 @@ NO_BOX = (0, 0, 0, 0)
 
 
 class RandAugment:
-    """timm's policies, seeded for each sample."""
+    """These are timm's policies, seeded for each sample."""
 
     def __init__(self, policy: str, model: ViTConfig) -> None:
         from timm.data.auto_augment import rand_augment_transform
@@ -42,8 +41,8 @@ class RandAugment:
         }
         self.policy: Any = rand_augment_transform(policy, settings)
 
-    def apply_(self, images: Tensor, indices: Indices, seed: int) -> None:  # uint8 [B, C, H, W]
-        seeds = random_bits(seed, "rand augment", indices.epochs, indices.samples, 1)[:, 0].tolist()
+    def apply_(self, images: Tensor, indices: Indices) -> None:  # uint8 [B, C, H, W]
+        seeds = indices.seeds("rand augment")
         callers = random.getstate()  # timm's operations draw from the global generator
         for pixels, bits in zip(images.permute(0, 2, 3, 1).numpy(), seeds, strict=True):
             random.seed(bits)
@@ -55,17 +54,13 @@ class RandAugment:
         random.setstate(callers)
 
 
-def sample_mixing(
-    config: AugmentConfig, size: tuple[int, int], indices: Indices, seed: int
-) -> Tensors:
-    """For each image: the box to erase; and of its partner, the box to paste or share to blend.
+def sample_mixing(config: AugmentConfig, size: tuple[int, int], indices: Indices) -> Tensors:
+    """Draw each image's box to erase, and its partner's box to paste or share to blend.
 
-    Images 2i and 2i + 1 are partners. `lam` is the share of an image that stays its lam.
+    Images 2i and 2i + 1 are partners. `lam` is the share of an image that stays its own.
     """
     erased, pasted, blend, lam = [], [], [], []
-    for row, bits in enumerate(
-        random_bits(seed, "mix", indices.epochs, indices.samples, 1)[:, 0].tolist()
-    ):
+    for row, bits in enumerate(indices.seeds("mix")):
         generator = random.Random(bits)
         erased.append(
             _erased_box(generator, *size) if generator.random() < config.erase else NO_BOX
@@ -86,7 +81,7 @@ def erase_and_mix(images: Tensor, mixing: Tensors) -> Tensor:  # normalised [B, 
 
 
 def partners(batch: Tensor) -> Tensor:
-    """Each row's partner. The last of an odd number is its lam, and so stays as it is."""
+    """Return each row's partner. The last of an odd number is its own, and stays as it is."""
     return batch[(torch.arange(len(batch), device=batch.device) ^ 1).clamp(max=len(batch) - 1)]
 
 
@@ -111,7 +106,7 @@ def _erased_box(generator: random.Random, height: int, width: int) -> tuple[int,
 def _mix(
     generator: random.Random, config: AugmentConfig, height: int, width: int
 ) -> tuple[tuple[int, ...], float]:
-    """The box to paste, and the share to blend: one or the other, at even odds."""
+    """Draw the box to paste, and the share to blend: one or the other, at even odds."""
     if config.cutmix and (not config.mixup or generator.random() < 0.5):
         side = math.sqrt(generator.betavariate(config.cutmix, config.cutmix))
         y, x = generator.randrange(height), generator.randrange(width)

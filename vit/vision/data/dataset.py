@@ -1,6 +1,7 @@
-"""Batches of uint8 images, for training and for evaluation."""
+"""This dataset gives batches of images, for training and for evaluation."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -8,10 +9,12 @@ from torch import Tensor
 
 from vit.console import log
 from vit.data.dataset import Batch, Indices, Tensors
-from vit.data.randomness import permutation, uniform
-from vit.errors import UserError, require
+from vit.data.randomness import permutation
+from vit.errors import UserError, require, some
+from vit.runtime.generators import generators_restored, seed_generators
 from vit.vision.codecs.images import Unreadable
 from vit.vision.config import CropConfig, ViTConfig
+from vit.vision.sources.classes import Labels
 from vit.vision.sources.index import ImageFiles
 
 from .transforms import UNIFORMS_PER_CROP, centre_crop, random_crop
@@ -20,15 +23,19 @@ MAX_SUBSTITUTES = 50
 
 
 class Images:
-    """With `crop`, random training views; without it, the model's fixed view of each image.
+    """With `crop` it gives random crops, and without it the model's fixed view of each image.
 
     A batch has `images`, uint8 [B, C, H, W], and `index`, the number of each image's file.
     """
 
     def __init__(
-        self, files: ImageFiles, model: ViTConfig, crop: CropConfig | None = None, seed: int = 0
+        self,
+        files: ImageFiles,
+        model: ViTConfig,
+        crop: CropConfig | None = None,
+        transform: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
-        self.files, self.model, self.crop, self.seed = files, model, crop, seed
+        self.files, self.model, self.crop, self.transform = files, model, crop, transform
 
     def __len__(self) -> int:
         return len(self.files)
@@ -40,13 +47,18 @@ class Images:
         images = torch.empty(
             (len(indices), *self.model.image_size, self.model.channels), dtype=torch.uint8
         )
-        uniforms = uniform(
-            self.seed, "crop", indices.epochs, indices.samples, UNIFORMS_PER_CROP
-        ).tolist()
+        uniforms = indices.uniform("crop", UNIFORMS_PER_CROP).tolist()
         unreadable: dict[str, str] = {}
         read = np.full(len(indices), -1)
-        for row, sample in enumerate(indices.samples.tolist()):
-            read[row] = self._read_into(images[row], sample, uniforms[row], unreadable)
+        # A user's own code draws from the global generators.
+        seeds = indices.seeds("item") if self.transform or self.files.is_in_memory else []
+        with generators_restored() if seeds else nullcontext():
+            for row, sample in enumerate(indices.samples.tolist()):
+                if seeds:
+                    seed_generators(seeds[row])
+                read[row] = self._read_into(images[row], sample, uniforms[row], unreadable)
+                if self.transform and read[row] >= 0:
+                    _transform_in_place(self.transform, images[row].permute(2, 0, 1))
         good = read >= 0
         if not good.any():
             return Batch({}, unreadable)
@@ -56,13 +68,13 @@ class Images:
         return Batch(self.complete(tensors, indices), unreadable)
 
     def complete(self, tensors: Tensors, indices: Indices) -> Tensors:
-        """For a task to add what else its batches need."""
+        """Add what else a task's batches need."""
         return tensors
 
     def _read_into(
         self, slot: Tensor, sample: int, uniforms: list[float], unreadable: dict[str, str]
     ) -> int:
-        """The number of the file that was read, or -1.
+        """Return the number of the file that was read, or -1.
 
         Training needs full batches, so there another file stands in for one that fails.
         """
@@ -70,7 +82,7 @@ class Images:
             location = self.files.location(index)
             try:
                 if self.crop:
-                    slot.copy_(random_crop(location, self.model, self.crop, uniforms))
+                    slot.copy_(random_crop(location, self.model, self.crop, uniforms).pixels)
                 else:
                     slot.copy_(centre_crop(location, self.model))
                 return index
@@ -88,8 +100,47 @@ class Images:
             yield from ((sample + n * stride) % len(self) for n in range(1, MAX_SUBSTITUTES))
 
 
+def _transform_in_place(transform: Callable[[Tensor], Tensor], image: Tensor) -> None:
+    result = transform(image.clone())
+    require(
+        isinstance(result, Tensor) and (result.shape, result.dtype) == (image.shape, image.dtype),
+        f"transform must return a tensor like its input: {image.dtype}, {list(image.shape)}.",
+    )
+    image.copy_(result)
+
+
+def prepare(files: ImageFiles, model: ViTConfig) -> Tensor:  # [B, C, H, W]
+    tensors, unreadable = Images(files, model).load(Indices.of(range(len(files))))
+    for path, reason in unreadable.items():
+        raise UserError(f"{path} cannot be read: {reason}.")
+    return tensors["images"]
+
+
+class ImageDataset(Images):
+    """This is what `vitmae.image_dataset` returns. It serves both our loop and a DataLoader."""
+
+    def __init__(
+        self, files: ImageFiles, model: ViTConfig, crop: CropConfig | None, labels: Labels | None
+    ) -> None:
+        super().__init__(files, model, crop)
+        self.labels, self.classes = labels, labels.classes if labels else []
+
+    def complete(self, tensors: Tensors, indices: Indices) -> Tensors:
+        if self.labels is None:
+            return tensors
+        return tensors | {"labels": torch.from_numpy(self.labels.numbers)[tensors["index"]]}
+
+    def __getitem__(self, sample: int) -> Tensors:
+        seed = int(torch.randint(2**62, ())) if self.crop else 0
+        tensors, unreadable = self.load(Indices.of([range(len(self))[sample]], seed=seed))
+        require(
+            tensors, f"{self.files.path(sample)} cannot be read: {some([*unreadable.values()])}."
+        )
+        return {name: rows[0] for name, rows in tensors.items()}
+
+
 def sample_images(files: ImageFiles, model: ViTConfig, count: int, seed: int) -> Tensor:
-    """The fixed views of up to `count` images chosen by `seed`, as uint8 [B, C, H, W]."""
+    """Return the fixed views of up to `count` images chosen by `seed`, as uint8 [B, C, H, W]."""
     chosen = np.sort(permutation(seed, "sample", 0, len(files))[:count])
     batch = Images(files, model).load(Indices.of(chosen))
     problems = [f"Left out {path}: {reason}." for path, reason in batch.unreadable.items()]

@@ -1,18 +1,15 @@
-"""From a file to the model's input size: a random crop for training, or the fixed view."""
+"""Transforms bring an image to the model's input size, by a random or a centre crop."""
 
 import math
-import warnings
 from collections.abc import Sequence
-from functools import partial
-from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL.Image import Image
 from torch import Tensor
 
-from vit.errors import UserError
-from vit.vision.codecs.images import Box, Pixels, Unreadable, from_pillow, read_image
+from vit.vision.codecs.images import Box, Pixels, read_image
 from vit.vision.config import CropConfig, Interpolation, ViTConfig
 from vit.vision.sources.index import Location
 
@@ -21,36 +18,46 @@ UNIFORMS_PER_CROP = 2 * CROP_ATTEMPTS + 3  # area and aspect for each attempt; t
 FIXED_CROP_SHARE = 224 / 256
 MAX_ELONGATION = 8  # past this, a strip is cut down before it is scaled up
 
-# Pillow's arrays are read-only, and we only read them.
-warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
-
 
 def resize(pixels: Pixels, size: tuple[int, int], interpolation: Interpolation) -> Tensor:
-    """[H, W, C] to uint8 [*size, C], with Pillow's antialiasing filter.
+    """Resize [H, W, C] to uint8 [*size, C], with Pillow's antialiasing filter.
 
     On channels-last uint8, torch has vectorised kernels that are several times as fast as Pillow.
     """
-    batch = torch.from_numpy(pixels)[None].permute(0, 3, 1, 2)
+    batch = torch.from_numpy(np.require(pixels, requirements="W"))[None].permute(0, 3, 1, 2)
     return F.interpolate(batch, size, mode=interpolation, antialias=True)[0].permute(1, 2, 0)
+
+
+class Crop(NamedTuple):
+    pixels: Tensor  # [H, W, C]
+    box: Box | None  # of the upright image; None for the model's own view
+    is_mirrored: bool = False
 
 
 def random_crop(
     image: Location, model: ViTConfig, crop: CropConfig, uniforms: Sequence[float]
-) -> Tensor:
-    """A random resized crop, as uint8 [H, W, C], decided by `UNIFORMS_PER_CROP` uniform numbers."""
+) -> Crop:
+    """Return a random resized crop, which `UNIFORMS_PER_CROP` uniform numbers decide."""
     if crop.crop == "none":
-        return centre_crop(image, model)
-    height, width = model.image_size
-    region = partial(random_box, crop, width / height, uniforms)
+        return Crop(centre_crop(image, model), None)
+    shape, boxes = model.image_size[1] / model.image_size[0], []
+
+    def region(width: int, height: int) -> Box:
+        boxes.append(random_box(crop, shape, uniforms, width, height))
+        return boxes[-1]
+
     pixels = read_image(image, **model.pixel_format, region=region, size=model.image_size)
-    view = resize(pixels, model.image_size, "bicubic")
-    return view.flip(1) if crop.flip and uniforms[-1] < 0.5 else view
+    view, is_mirrored = (
+        resize(pixels, model.image_size, "bicubic"),
+        crop.flip and uniforms[-1] < 0.5,
+    )
+    return Crop(view.flip(1) if is_mirrored else view, boxes[-1], is_mirrored)
 
 
 def random_box(
     crop: CropConfig, shape: float, uniforms: Sequence[float], width: int, height: int
 ) -> Box:
-    """Distributed as in torchvision's `RandomResizedCrop`, with aspects around `shape`."""
+    """Draw a box as does torchvision's `RandomResizedCrop`, with aspects around `shape`."""
 
     def placed(w: int, h: int) -> Box:
         left, top = int(uniforms[-3] * (width - w + 1)), int(uniforms[-2] * (height - h + 1))
@@ -75,7 +82,7 @@ def random_box(
 
 
 def centre_crop(image: Location, model: ViTConfig) -> Tensor:
-    """The model's own view of a file outside training, as uint8 [H, W, C]."""
+    """Return the model's own view of a file outside training, as uint8 [H, W, C]."""
     return fit(read_image(image, **model.pixel_format, size=model.size_before_crop), model)
 
 
@@ -88,21 +95,6 @@ def fit(pixels: Pixels, model: ViTConfig) -> Tensor:
         rows, columns = (int(side * scale + 1e-6) for side in pixels.shape[:2])
     scaled = resize(pixels, (rows, columns), model.interpolation)
     return scaled[_centre(scaled.shape, model.image_size)]
-
-
-def prepare(images: Sequence[str | Path | Image], model: ViTConfig) -> Tensor:
-    """The fixed views of files or Pillow images, as a batch for the model: uint8 [B, C, H, W]."""
-    views = []
-    for image in images:
-        try:
-            views.append(
-                fit(from_pillow(image, **model.pixel_format), model)
-                if isinstance(image, Image)
-                else centre_crop(image, model)
-            )
-        except Unreadable as error:
-            raise UserError(f"{image} cannot be read: {error}.") from None
-    return torch.stack(views).permute(0, 3, 1, 2)
 
 
 def _centre(shape: Sequence[int], size: Sequence[float]) -> tuple[slice, slice]:

@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -13,9 +14,9 @@ from torch import Tensor
 from vit.data.dataset import Batch, Indices, Tensors
 from vit.data.evaluator import Evaluator
 from vit.errors import require
+from vit.vision.data.dataset import ImageDataset
 from vit.vision.heads import Classifier
-
-from .classification import LabelledImages
+from vit.vision.sources.classes import Labels
 
 ROWS_AT_ONCE = 16_384
 UNREADABLE = -100  # the label that cross_entropy ignores
@@ -24,7 +25,7 @@ UNREADABLE = -100  # the label that cross_entropy ignores
 class Features:
     """A batch has `features` [B, D] in fp16, `labels` and `index`. Call `encode` first."""
 
-    def __init__(self, images: LabelledImages, width: int) -> None:
+    def __init__(self, images: ImageDataset, width: int) -> None:
         self.images, self.files = images, images.files
         self.row = np.dtype([("read", np.int16), ("features", np.float16, width)])
 
@@ -53,7 +54,9 @@ class Features:
             world.gather(None)  # until every rank has closed the file
             world.on_main(lambda: draft.rename(path))
         self.rows = np.memmap(path, self.row, "r")
-        self.labels = np.where(self.rows["read"], self.images.labels.numbers, UNREADABLE)
+        self.labels = np.where(
+            self.rows["read"], cast(Labels, self.images.labels).numbers, UNREADABLE
+        )
 
     def _write_share(self, model: Classifier, path: Path, evaluator: Evaluator) -> None:
         with path.open("r+b") as file:

@@ -1,49 +1,65 @@
 """Fine-tuning, by the recipe of the MAE paper."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vit.core.fusion import CompileRegion
 from vit.data.dataset import Indices, Tensors
 from vit.errors import require
-from vit.store.models import Stored
-from vit.train.loop import Result, train
+from vit.store.stored import Stored
+from vit.train.start import Result, train
 from vit.vision.config import ClassifierConfig, ViTConfig
 from vit.vision.convert.loading import classifier_from
 from vit.vision.data.augment import RandAugment, erase_and_mix, partners, sample_mixing
+from vit.vision.data.dataset import ImageDataset
 from vit.vision.heads import Classifier
 from vit.vision.sources.classes import Labels
 from vit.vision.sources.index import ImageFiles
 
-from .classification import Classification, ClassifierSetUp, LabelledImages
+from .classification import Classification, ClassifierSetUp
 from .settings import AugmentConfig, FinetuneConfig
 
+EMBEDDINGS = tuple(
+    f"encoder.{name}" for name in ("patch_embed", "pos_embed", "cls_token", "reg_token")
+)
 
-class AugmentedImages(LabelledImages):
+
+class AugmentedImages(ImageDataset):
     crop: AugmentConfig
 
     def __init__(
-        self, files: ImageFiles, labels: Labels, model: ViTConfig, crop: AugmentConfig, seed: int
+        self, files: ImageFiles, labels: Labels, model: ViTConfig, crop: AugmentConfig
     ) -> None:
-        super().__init__(files, labels, model, crop, seed)
+        super().__init__(files, model, crop, labels)
         self.rand_augment = RandAugment(crop.rand_augment, model) if crop.rand_augment else None
 
     def complete(self, tensors: Tensors, indices: Indices) -> Tensors:
         if self.rand_augment:
-            self.rand_augment.apply_(tensors["images"], indices, self.seed)
-        mixing = sample_mixing(self.crop, self.model.image_size, indices, self.seed)
+            self.rand_augment.apply_(tensors["images"], indices)
+        mixing = sample_mixing(self.crop, self.model.image_size, indices)
         return super().complete(tensors, indices) | mixing
 
 
 class Finetuning(Classification):
     data: AugmentedImages
-    layer_decay = 1.0
+
+    def __init__(
+        self,
+        model: Classifier,
+        data: AugmentedImages,
+        val: ImageDataset | None = None,
+        *,
+        layer_decay: float = 1.0,
+        origin: str | None = None,
+    ) -> None:
+        super().__init__(model, data, val, origin=origin)
+        self.layer_decay, self.fused = layer_decay, CompileRegion()
 
     def forward(self, batch: Tensors) -> tuple[Tensor, int]:
-        logits, labels = self.model(self.augmented(batch)), batch["labels"]
+        logits, labels = self.model(self.fused(self.augmented, batch)), batch["labels"]
         own, other = (
             F.cross_entropy(logits, y, reduction="none", label_smoothing=self.data.crop.smoothing)
             for y in (labels, partners(labels))
@@ -52,9 +68,6 @@ class Finetuning(Classification):
 
     def augmented(self, batch: Tensors) -> Tensor:  # normalised [B, C, H, W]
         return erase_and_mix(self.model.encoder.patchify.normalise(batch["images"]), batch)
-
-    def fusable(self) -> list[Callable[..., Tensor]]:
-        return [*super().fusable(), self.augmented]
 
     def parameter_groups(self, weight_decay: float) -> list[dict[str, Any]]:
         depth = self.model.config.encoder.depth
@@ -74,10 +87,10 @@ class Finetuning(Classification):
 
 
 def layer_of(name: str, depth: int) -> int:
-    """0 for the embeddings, i + 1 for block i, and depth + 1 for the final norm and the head."""
+    """Return 0 for the embeddings, i + 1 for block i, and depth + 1 for all else."""
     if name.startswith("encoder.blocks."):
         return int(name.split(".")[2]) + 1
-    return depth + 1 if name.startswith(("encoder.norm.", "head.")) else 0
+    return 0 if name.startswith(EMBEDDINGS) else depth + 1
 
 
 def finetune(config: FinetuneConfig) -> Result:
@@ -99,12 +112,8 @@ def build_task(config: FinetuneConfig) -> Finetuning:
     for name, parameter in model.named_parameters():
         parameter.requires_grad = last is None or layer_of(name, depth) > depth - last
 
-    data = AugmentedImages(
-        parts.files, parts.labels, encoder.config, config.augment, config.train.seed
-    )
-    task = Finetuning(model, data, parts.val)
-    task.origin, task.layer_decay = parts.origin, options.layer_decay
-    return task
+    data = AugmentedImages(parts.files, parts.labels, encoder.config, config.augment)
+    return Finetuning(model, data, parts.val, layer_decay=options.layer_decay, origin=parts.origin)
 
 
 def _carry_over_head(model: Classifier, stored: Stored) -> None:

@@ -6,11 +6,11 @@ import torch
 from vit.data.evaluator import Evaluator
 from vit.data.randomness import permutation
 from vit.vision.config import MonitorConfig, ViTConfig
+from vit.vision.data.dataset import ImageDataset
 from vit.vision.model import ViT
 from vit.vision.sources.classes import read_labels
 from vit.vision.sources.find import find_images
 
-from .classification import LabelledImages
 from .neighbours import knn_predict, ridge_leave_one_out
 
 IMAGES_PER_CLASS = 20  # with fewer, most images would have no neighbour of their own class
@@ -27,14 +27,14 @@ class Monitor:
         shuffled = permutation(0, "monitor", 1, len(files))
         chosen = np.sort(shuffled[kept[shuffled]][: config.images])
         files = files.take(chosen)
-        self.images = LabelledImages(files, read_labels(files), model)
+        self.images = ImageDataset(files, model, None, read_labels(files))
 
-    def scores(self, encoder: ViT, evaluator: Evaluator) -> dict[str, float]:
+    def metrics(self, encoder: ViT, evaluator: Evaluator) -> dict[str, float]:
         found = evaluator.totals(
             lambda batch: {"x": encoder.embed(batch["images"], "mean"), "y": batch["labels"]},
             self.images,
         )[0]
-        x, labels, classes = found["x"].float(), found["y"], len(self.images.labels.classes)
+        x, labels, classes = found["x"].float(), found["y"], len(self.images.classes)
         x = (x - x.mean(dim=0)) / (x.std(dim=0) + 1e-6)
         predictions = {
             "knn_top1": knn_predict(x, [(x, labels)], classes, skip_nearest=True),

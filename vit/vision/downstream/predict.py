@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from vit.core.inference import optimize_for_inference
 from vit.data.evaluator import Evaluator
 from vit.vision.config import Pool
 from vit.vision.data.dataset import Images
@@ -17,7 +18,7 @@ from vit.vision.sources.index import ImageFiles
 def classify(
     model: Classifier, files: ImageFiles, top: int, evaluator: Evaluator
 ) -> Iterator[dict[str, Any]]:
-    classes = model.config.classes
+    classes, model = model.config.classes, optimize_for_inference(model, evaluator.world.device)
     for batch in evaluator.batches(Images(files, model.config.encoder), "Classifying"):
         with evaluator.running():
             best = model(batch["images"]).float().softmax(dim=1).topk(min(top, len(classes)))
@@ -36,7 +37,7 @@ def embed(
     """`paths` [N] and `features` [N, D], without the files that cannot be read."""
     features = np.empty((len(files), encoder.config.width), np.float32)
     read = np.empty(len(files), np.int64)
-    done = 0
+    done, encoder = 0, optimize_for_inference(encoder, evaluator.world.device)
     for batch in evaluator.batches(Images(files, encoder.config), "Embedding"):
         rows = slice(done, done := done + len(batch["index"]))
         with evaluator.running():

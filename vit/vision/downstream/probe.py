@@ -13,14 +13,14 @@ from vit.data.dataset import Indices, Tensors, require_mostly_readable
 from vit.data.evaluator import Evaluator, combined, evaluating
 from vit.data.randomness import permutation
 from vit.errors import require
-from vit.train.loop import Result, train
+from vit.train.start import Result, train
 from vit.train.task import Task
 from vit.vision.config import ClassifierConfig
+from vit.vision.data.dataset import ImageDataset
 from vit.vision.heads import Classifier, fold_standardisation
 
-from .classification import Classification, ClassifierSetUp, LabelledImages
+from .classification import Classification, ClassifierSetUp
 from .features import UNREADABLE, Features
-from .metrics import judge
 from .neighbours import knn_predict
 from .settings import ProbeConfig
 
@@ -30,12 +30,18 @@ MAX_SELECTION_IMAGES = 20_000
 
 
 class PaperProbe(Classification):
+    seed = 0
+
     def prepare(self, evaluator: Evaluator, folder: Path) -> None:
         """Start the running statistics from real features: a short run never forgets 0 and 1."""
         norm, encoder = self.model.batch_norm, self.model.encoder
         assert norm and norm.running_mean is not None and norm.running_var is not None
         samples = np.resize(permutation(0, "statistics", 0, len(self.data)), PRIMING_IMAGES)
-        images = self.data.load(Indices.of(samples)).tensors["images"].to(evaluator.world.device)
+        images = (
+            self.data.load(Indices.of(samples, seed=self.seed))
+            .tensors["images"]
+            .to(evaluator.world.device)
+        )
         features = encoder.embed(images, self.model.config.pool)
         norm.running_var[:], norm.running_mean[:] = torch.var_mean(features, dim=0)
 
@@ -43,8 +49,8 @@ class PaperProbe(Classification):
         require(len(batch["labels"]) > 1, "BatchNorm needs an even batch, and 2 images a device.")
         return super().forward(batch)
 
-    def assess(self, evaluator: Evaluator) -> dict[str, Any]:
-        return {"protocol": "paper"} | super().assess(evaluator)
+    def extra_metrics(self, evaluator: Evaluator) -> dict[str, Any]:
+        return {"protocol": "paper"}
 
 
 class QuickProbe(Classification):
@@ -56,15 +62,20 @@ class QuickProbe(Classification):
 
     data: Features
     val: Features | None
-    assess_at = "end"
+    has_model_before_finish = False
     mean: Tensor
     std: Tensor
     selects: Tensor
 
     def __init__(
-        self, model: Classifier, data: Features, val: Features | None, config: ProbeConfig
+        self,
+        model: Classifier,
+        data: Features,
+        val: Features | None,
+        config: ProbeConfig,
+        origin: str | None,
     ) -> None:
-        super().__init__(model.requires_grad_(False), data, val)
+        super().__init__(model.requires_grad_(False), data, val, origin=origin)
         self.sweep, self.seed = config.sweep, config.train.seed
         self.rate = config.optim.peak(config.train.batch_size)
         classes, width = model.head.weight.shape
@@ -77,7 +88,7 @@ class QuickProbe(Classification):
         self.register_buffer("selects", selects, persistent=False)
 
     def prepare(self, evaluator: Evaluator, folder: Path) -> None:
-        key = [self.origin or self.seed, self.description()]
+        key = [self.origin or self.seed, self.model.description()]
         with evaluating(self):
             for features in filter(None, (self.data, self.val)):
                 features.encode(self.model, key, folder / "features", evaluator)
@@ -101,10 +112,7 @@ class QuickProbe(Classification):
     def _standardised(self, batch: Tensors) -> Tensor:  # [B, D]
         return (batch["features"] - self.mean) / self.std
 
-    def blocks(self) -> list[nn.Module]:
-        return []
-
-    def fusable(self) -> list[Any]:
+    def compiled_modules(self) -> list[nn.Module]:
         return []
 
     def parameter_groups(self, weight_decay: float) -> list[dict[str, Any]]:
@@ -114,25 +122,29 @@ class QuickProbe(Classification):
             for parameter, factor in zip(layers, self.sweep, strict=True)
         ]
 
-    def assess(self, evaluator: Evaluator) -> dict[str, Any]:
-        device = evaluator.world.device
-        best, selection_top1 = self._select(device)
+    def finish(self, evaluator: Evaluator) -> None:
+        best, selection_top1 = self._select(evaluator.world.device)
         weight, bias = self.weights[best].chunk(2)[1], self.biases[best].chunk(2)[1]
         weight, bias = fold_standardisation(weight, bias, self.mean, self.std)
         self.model.head.load_state_dict({"weight": weight, "bias": bias})
-        figures = {
-            "protocol": "quick",
-            "chosen_lr": self.rate * self.sweep[best],
-            "selection_top1": selection_top1,
-        }
-        if self.val is None:
-            return figures
-        return figures | super().assess(evaluator) | {"val_knn_top1": self._knn(self.val, device)}
+        self.chosen = {"chosen_lr": self.rate * self.sweep[best], "selection_top1": selection_top1}
 
-    def totals(self, evaluator: Evaluator, dataset: Any) -> tuple[Tensors, int]:
-        chunks = dataset.chunks(evaluator.world.device)
-        judged = combined([judge(self.model.head(c["features"].float()), c) for c in chunks])
-        return judged, len(dataset) - len(judged["label"])
+    def extra_metrics(self, evaluator: Evaluator) -> dict[str, Any]:
+        return {"protocol": "quick"} | self.chosen
+
+    def logits(self, batch: Tensors) -> Tensor:
+        return self.model.head(batch["features"].float())
+
+    def try_evaluation(self, evaluator: Evaluator) -> dict[str, Any]:
+        return {}  # `prepare` has read all of the images
+
+    def evaluate(self, evaluator: Evaluator) -> dict[str, Any]:
+        assert self.val
+        device = evaluator.world.device
+        totals = combined([self.eval_step(chunk) for chunk in self.val.chunks(device)])
+        metrics = self.compute_metrics(totals) | {"knn_top1": self._knn(self.val, device)}
+        unreadable = len(self.val) - len(totals["label"])
+        return metrics | ({"unreadable": unreadable} if unreadable else {})
 
     def _select(self, device: torch.device) -> tuple[int, float]:
         """The best rate's place in the sweep, and its top-1 on the images that it left out."""
@@ -165,15 +177,15 @@ def build_task(config: ProbeConfig) -> Task:
     shape = ClassifierConfig(encoder.config, parts.labels.classes, pool, by_the_paper)
     model = Classifier(shape, encoder)
     crop = config.augment if by_the_paper else None
-    images = LabelledImages(parts.files, parts.labels, encoder.config, crop, config.train.seed)
+    images = ImageDataset(parts.files, encoder.config, crop, parts.labels)
     task: Task
     if by_the_paper:
         log("Protocol: the paper's. BatchNorm and a linear layer, on new crops in every epoch.")
-        task = PaperProbe(model, images, parts.val)
+        task = PaperProbe(model, images, parts.val, origin=parts.origin)
+        task.seed = config.train.seed
     else:
         log("Protocol: quick, not the paper's. Each image is encoded once, with no augmentation.")
         width = encoder.config.width
         val = Features(parts.val, width) if parts.val else None
-        task = QuickProbe(model, Features(images, width), val, config)
-    task.origin = parts.origin
+        task = QuickProbe(model, Features(images, width), val, config, parts.origin)
     return task

@@ -1,4 +1,4 @@
-"""From what the user calls a dataset to its images."""
+"""This module leads from what the user calls a dataset to its images."""
 
 import glob
 import os
@@ -12,6 +12,7 @@ import numpy as np
 from vit.console import log
 from vit.errors import require
 from vit.files import cache_entry
+from vit.inputs import ImageSource, is_path, value_of
 
 from . import imagenet
 from .containers import downloads
@@ -28,8 +29,15 @@ MAX_ILLUSTRATIONS = 10
 WILDCARD = r"[*?{]"
 
 
-def find_images(source: str | Path, without: str | Path | None = None) -> ImageFiles:
+def find_images(
+    source: ImageSource, without: ImageSource = None, with_labels: bool = True
+) -> ImageFiles:
     """A folder's listing leaves out what lies in `without`."""
+    if not is_path(source := value_of(source)):
+        from .objects import from_objects
+
+        return from_objects(source, find_images, with_labels)
+    without = without if is_path(without) else None
     require(str(source), "The name of the data is empty.")
     path, inner = _split_path(Path(source).expanduser())
     if path.name.lower().endswith(TABLES) and inner:
@@ -45,18 +53,24 @@ def find_images(source: str | Path, without: str | Path | None = None) -> ImageF
     return imagenet.with_solution(files) if imagenet.is_flat_validation(files) else files
 
 
-def find_stream(source: str | Path) -> Stream:
-    """For packing, which need not first copy a slow format into the cache."""
+def find_stream(source: ImageSource) -> Stream:
+    """Open a source for packing, which need not first copy a slow format into the cache."""
+    if not is_path(source):
+        return as_stream(find_images(source))
     path, inner = _split_path(Path(source).expanduser())
     found = None if inner else _open(path, None)
     return found if isinstance(found, Stream) else as_stream(find_images(source))
 
 
-def find_splits(data: str, val: str | None) -> tuple[ImageFiles, ImageFiles | None]:
+def find_splits(
+    data: str, val: str | None, with_labels: bool = True
+) -> tuple[ImageFiles, ImageFiles | None]:
     """Training and held-out images, with none in both, unless the two are the same."""
     if val is None:
-        return find_images(data), None
-    held_out, files = find_images(val, without=data), find_images(data, without=val)
+        return find_images(data, None, with_labels), None
+    held_out, files = find_images(val, data, with_labels), find_images(data, val, with_labels)
+    if files.is_in_memory or held_out.is_in_memory:
+        return files, held_out
     in_val, in_data = _shared(held_out, files)
     if in_val.all() and in_data.all():
         log("WARNING: --val is the training data itself, so its scores are not held-out ones.")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -23,10 +23,23 @@ class Member(NamedTuple):
     size: int
 
 
-Location = str | Path | Member | bytes
+class Decoded(NamedTuple):
+    """This is an image that was given from Python: a Pillow image or an array."""
+
+    pixels: Any
+
+
+Location = str | Path | Member | bytes | Decoded
 
 
 def open_location(location: Location) -> BinaryIO:
+    if isinstance(location, Decoded):  # as a file that loses nothing
+        if isinstance(location.pixels, np.ndarray):
+            np.save(content := io.BytesIO(), location.pixels)
+        else:
+            is_deep = location.pixels.mode not in ("1", "L", "LA", "P", "RGB", "RGBA")
+            location.pixels.save(content := io.BytesIO(), "TIFF" if is_deep else "PNG")
+        return io.BytesIO(content.getvalue())
     if isinstance(location, Member):
         if location.size > MAX_FILE_BYTES:
             raise OSError(f"it is over the limit of {MAX_FILE_BYTES:,} bytes")
@@ -42,6 +55,8 @@ class ImageFiles:
     All is held in buffers. A list of strings would be copied into every loader process, page by
     page, as its reference counts change.
     """
+
+    is_in_memory: ClassVar[bool] = False
 
     root: Path
     spelled: bytes  # each name below the root, and a zero
@@ -65,7 +80,7 @@ class ImageFiles:
         places: ArrayLike = (),
     ) -> "ImageFiles":
         order = sorted(range(len(names)), key=names.__getitem__)
-        files = cls(root, _spelled([names[n] for n in order]), archives=list(archives))
+        files = cls(root, spell([names[n] for n in order]), archives=list(archives))
         if archives:
             files.places = np.asarray(places, np.int64).reshape(-1, 3)[order]
         return files.labelled([labels[n] for n in order]) if any(labels) else files
@@ -83,7 +98,7 @@ class ImageFiles:
         return replace(
             self,
             root=self.root / folder,
-            spelled=_spelled([names[row][skipped:] for row in rows.tolist()]),
+            spelled=spell([names[row][skipped:] for row in rows.tolist()]),
             labels=None if self.labels is None else self.labels[rows],
             places=None if self.places is None else self.places[rows],
         )
@@ -102,7 +117,7 @@ class ImageFiles:
         """What the user knows it by. In an archive, the archive stands for a folder."""
         return os.path.join(self.root, self.name(index))  # noqa: PTH118 (Path is slow)
 
-    def location(self, index: int) -> str | Member:
+    def location(self, index: int) -> Location:
         if self.places is None:
             return self.path(index)
         archive, offset, size = self.places[index].tolist()
@@ -127,5 +142,5 @@ class ImageFiles:
         return f"{len(self)} images ({digest.hexdigest()[:12]})"
 
 
-def _spelled(names: list[str]) -> bytes:
+def spell(names: list[str]) -> bytes:
     return os.fsencode("\0".join([*names, ""]))

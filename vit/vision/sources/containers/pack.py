@@ -35,6 +35,10 @@ def write_pack(
     source = hashlib.sha256(ascii(stream.key).encode()).hexdigest()[:24]
     record = {"source": source, "short_side": short_side}
     require(not folder.is_file(), f"--out must be a folder, and {folder} is a file.")
+    visible = [path for path in folder.glob("*") if path.name[0] != "." or path.name == JOURNAL]
+    require(
+        not visible or (folder / PACK).exists(), f"{folder} is not empty. Choose another --out."
+    )
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder / ".lock"):
         if (folder / PACK).exists():
@@ -48,8 +52,6 @@ def write_pack(
             if "shards" in found:
                 return
         else:
-            is_empty = all(path.name.startswith(".") for path in folder.iterdir())
-            require(is_empty, f"{folder} is not empty. Choose another --out.")
             write_record(folder, record)
         _write_shards(stream, folder, short_side, workers)
         write_index(folder, _index(folder, stream.root), record)

@@ -1,0 +1,10 @@
+from .core.attention import Attention as Attention
+from .core.block import Block as Block
+from .core.block import Stack as Stack
+from .core.config import StackConfig as StackConfig
+from .errors import Stopped as Stopped
+from .errors import UserError as UserError
+from .vision.config import ClassifierConfig as ClassifierConfig
+from .vision.config import ViTConfig as ViTConfig
+from .vision.heads import Classifier as Classifier
+from .vision.model import ViT as ViT

@@ -1,0 +1,35 @@
+"""From Python, an object can stand where a setting takes a path. This module imports no torch."""
+
+import os
+from pathlib import Path
+from typing import Any, TypeAlias
+
+# Each is a path, or any object that the docs list for it. On the command line they are paths.
+ModelSource: TypeAlias = str | Path | Any
+ImageSource: TypeAlias = str | Path | Any
+
+
+class Named(str):
+    """This is an object under a name. Settings files and messages show the name."""
+
+    value: Any
+
+    def __deepcopy__(self, memo: object) -> "Named":
+        return self
+
+
+def is_path(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and not isinstance(source, Named)
+
+
+def named(value: Any) -> str:
+    """Return a path as a string, and any other object under a name that says what it is."""
+    if isinstance(value, str | os.PathLike):
+        return os.fspath(value)
+    result = Named(f"<{getattr(value, '__name__', type(value).__name__)} given from Python>")
+    result.value = value
+    return result
+
+
+def value_of(source: Any) -> Any:
+    return source.value if isinstance(source, Named) else source
