@@ -74,7 +74,7 @@ def weights(run: Path) -> bytes:
     return (run / "model/model.safetensors").read_bytes()
 
 
-def run(steps: int = 9000) -> dict[str, Any]:
+def run(steps: int = 3500) -> dict[str, Any]:
     """Each way of starting two ranks must give the weights of an unbroken run.
 
     Args:

@@ -8,11 +8,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import psutil
 from jsonargparse import auto_cli
 
 from vit.store.run_folder import read_rows
@@ -89,6 +90,12 @@ def start(
     return agents
 
 
+def is_running(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 def run(steps: int = 600, timeout_seconds: int = 20) -> dict[str, Any]:
     """Both sides must end after the cut, and the same command must give the unbroken weights.
 
@@ -111,19 +118,29 @@ def run(steps: int = 600, timeout_seconds: int = 20) -> dict[str, Any]:
         agents = start(folder, command)
         while len(read_rows(folder / "cut/metrics.jsonl")) < 5:
             time.sleep(0.05)
+        ranks = [psutil.Process(agent.pid).children()[0] for agent in agents]
         ip(f"-n {SECOND} link set wire down")
         cut, ended = time.monotonic(), {}
         while len(ended) < 2:
             time.sleep(0.1)
-            for host, agent in zip(HOSTS, agents, strict=True):
-                if agent.poll() is not None:
+            for host, rank in zip(HOSTS, ranks, strict=True):
+                if not is_running(rank):
                     ended.setdefault(host, round(time.monotonic() - cut))
+        time.sleep(5)
+        # torchrun's own agent can wait on its dead store until the kernel gives the connection up.
+        lingering = [
+            host for host, agent in zip(HOSTS, agents, strict=True) if agent.poll() is None
+        ]
+        for agent in agents:
+            agent.kill()
+            agent.wait()
         saved = [path.name for path in (folder / "cut/checkpoints").glob("step-*")]
         ip(f"-n {SECOND} link set wire up")
         finish(start(folder, command))
         finish(start(folder, [*pretraining(folder, "nodes", 5), "--devices=2"], is_torchrun=False))
         return {
             "seconds_from_cut_to_end": ended,
+            "torchrun_agents_left": lingering,
             "saved_after_the_cut": saved,
             "equals_unbroken": weights(folder / "cut") == weights(folder / "unbroken"),
             "two_ranks_a_host_without_torchrun": "4 × CPU" in (folder / f"{FIRST}.log").read_text(),

@@ -12,7 +12,7 @@ register_kind("mae", "mae.convert:from_stored", "mae.task:evaluate", EXPORTERS)
 for kind in ("mae", "encoder", "classifier"):
     KINDS[kind].exporters["mae"] = "mae.convert:write_official"
 register_format(
-    lambda stored: {"mask_token", "decoder_pred.weight"} <= stored.tensors.keys(),
+    lambda stored: any(name.endswith("decoder_pred.weight") for name in stored.tensors),
     "mae.convert:read_official",
 )
 register_format(

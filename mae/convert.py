@@ -16,7 +16,7 @@ from vit.inputs import ModelSource
 from vit.store.keys import prefixed, renamed
 from vit.store.stored import Stored
 from vit.vision.convert import hf, state_dict
-from vit.vision.convert.adapt import adapt_encoder, adapt_positions
+from vit.vision.convert.adapt import adapt_tensors
 from vit.vision.convert.loading import read_vit
 from vit.vision.heads import Encoder
 
@@ -34,7 +34,7 @@ def load(model: ModelSource) -> MAE:
 
 
 def read_official(stored: Stored) -> Stored:
-    return _with_decoder(stored, state_dict.read)
+    return _with_decoder(replace(stored, tensors=state_dict.one_vit(stored)), state_dict.read)
 
 
 def read_transformers(stored: Stored) -> Stored:
@@ -72,13 +72,13 @@ def from_stored(stored: Stored) -> MAE:
     return model
 
 
-def adapted(model: MAE, config: MAEConfig) -> MAE:
+def adapt_mae(model: MAE, config: MAEConfig) -> MAE:
     """Return the same weights under `config`, which may have another size or other channels."""
     if config == model.config:
         return model
     old, new = model.config.encoder, config.encoder
-    encoder = adapt_encoder(model.encoder.state_dict(), old, new)
-    decoder = adapt_positions(model.decoder.state_dict(), old, new)
+    encoder = adapt_tensors(model.encoder.state_dict(), old, new)
+    decoder = adapt_tensors(model.decoder.state_dict(), old, new)
     if new.channels != old.channels:
         require(config.target not in CELLS, f"model.target {config.target} fixes the channels.")
         for name in ("pred.weight", "pred.bias"):

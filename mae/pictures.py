@@ -53,7 +53,10 @@ def reconstruction_grid(
     tiles = images.shape[2] // config.image_size[0]
     pieces = rearrange(images, "b c (y h) (x w) -> b (y x) c h w", y=tiles, x=tiles)
     indices = Indices.of(range(len(images) * tiles**2), seed=seed)
-    titles, rows = ["original"], [[to_picture(image)] for image in images]
+    titles, rows = (
+        ["original"],
+        [[to_picture(image)] for image in model.encoder.patchify.to_pixels(images)],
+    )
     for ratio in mask_ratios or [model.config.mask_ratio]:
         titles += [f"masked {ratio:.0%}", "prediction", "prediction + visible"]
         if model.config.target == "normalised":

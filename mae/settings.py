@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 
 from vit.errors import require, require_positive
 from vit.fields import overrides_in, overriding, require_fits_init, require_same, setting
-from vit.train.config import RunConfig
 from vit.vision.config import CropConfig, MonitorConfig, ViTOptions
+from vit.vision.settings import ImageRunConfig
 
 from .config import CELLS, MAEConfig, paper_decoder
 
@@ -68,10 +68,10 @@ class PretrainAugment(CropConfig):
 
 
 @dataclass(kw_only=True)
-class PretrainConfig(RunConfig):
+class PretrainConfig(ImageRunConfig):
     """Pretrain a masked autoencoder"""
 
-    FREE_SETTINGS = (*RunConfig.FREE_SETTINGS, "monitor")
+    FREE_SETTINGS = (*ImageRunConfig.FREE_SETTINGS, "monitor")
 
     # These three are functions, and can be given from Python alone.
     loss: str | None = field(default=None, metadata={"python_only": True})

@@ -1,5 +1,6 @@
 """This is MAE pretraining, as a task for the shared loop."""
 
+from dataclasses import replace
 from typing import Any
 
 from PIL.Image import Image
@@ -11,15 +12,16 @@ from vit.data.evaluator import Evaluator, with_autocast
 from vit.data.samplers import BatchSampler, Sampler
 from vit.errors import require
 from vit.inputs import ImageSource, value_of
+from vit.train.resume import description_so_far
 from vit.train.start import Result, train
-from vit.train.task import Task
 from vit.vision.convert.loading import read_vit
 from vit.vision.data.dataset import Images
-from vit.vision.data.statistics import fit_to_images
+from vit.vision.data.statistics import fitted_for_inference, fitted_for_training
 from vit.vision.downstream.monitor import Monitor
-from vit.vision.sources.find import find_images, find_splits
+from vit.vision.sources.find import find_images
+from vit.vision.task import ImageTask, splits_of
 
-from .convert import adapted, from_stored
+from .convert import adapt_mae, from_stored
 from .data import MaskedImages
 from .model import MAE
 from .pictures import reconstruction_grid
@@ -29,9 +31,7 @@ from .targets import target_named
 PREVIEW_IMAGES = 6
 
 
-class Pretraining(Task):
-    unit = "images"
-    is_static = True
+class Pretraining(ImageTask):
     charts = {"Linear probe top-1, %": ["probe_top1"], "k-NN top-1, %": ["knn_top1"]}
     model: MAE
     data: MaskedImages
@@ -66,12 +66,14 @@ class Pretraining(Task):
     def pictures(self) -> dict[str, Image]:
         files = (self.val or self.data).files
         spread = files.spread(PREVIEW_IMAGES)
-        batch = Images(files, self.model.config.encoder).load(Indices.of(spread)).tensors
+        batch = Images(files, self.data.model).load(Indices.of(spread)).tensors
         return {"reconstruction": reconstruction_grid(self.model, batch["images"])} if batch else {}
 
 
 def evaluate(model: MAE, data: ImageSource, evaluator: Evaluator, options: Any) -> dict[str, Any]:
-    val = MaskedImages(find_images(data, with_labels=False), model.config)
+    files = find_images(data, with_labels=False)
+    encoder = fitted_for_inference(model.config.encoder, files)
+    val = MaskedImages(files, replace(model.config, encoder=encoder))
     model = optimize_for_inference(model, evaluator.world.device)
     return Pretraining(model, val, val).evaluate(with_autocast(evaluator, options.precision))
 
@@ -82,15 +84,16 @@ def pretrain(config: PretrainConfig) -> Result:
 
 
 def build_task(config: PretrainConfig) -> Pretraining:
-    files, held_out = find_splits(config.data, config.val, with_labels=False)
-    if config.init is None:
-        model, origin = MAE(config.model.mae()), None
-    else:
-        stored = read_vit(config.init)
-        model, origin = from_stored(stored), stored.fingerprint()
-        model = adapted(model, config.model.mae(model.config))
-    encoder = model.config.encoder
-    fit_to_images(model.encoder, config.model, files, config.out)
+    files, held_out = splits_of(config, with_labels=False)
+    stored = None if config.init is None else read_vit(config.init, config.model)
+    init, origin = (from_stored(stored), stored.fingerprint()) if stored else (None, None)
+    shape = config.model.mae(init.config if init else None)
+    so_far = description_so_far(config.out)
+    encoder = fitted_for_training(
+        config.model, init.config.encoder if init else None, files, so_far
+    )
+    shape = replace(shape, encoder=encoder)
+    model = adapt_mae(init, shape) if init else MAE(shape)
     loss, mask, transform = (_function(config, name) for name in ("loss", "mask", "transform"))
     model.target = target_named(model.config.target, loss)
     data = MaskedImages(files, model.config, config.augment, transform, mask)

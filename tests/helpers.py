@@ -1,8 +1,11 @@
 """What several test files share."""
 
+import io
 import json
 import sys
+import tarfile
 import time
+import zipfile
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -17,6 +20,9 @@ from mae.model import MAE
 from vit.core.config import StackConfig
 from vit.train.config import flatten
 from vit.vision.config import ViTConfig
+from vit.vision.sources.classes import read_labels
+from vit.vision.sources.find import find_images
+from vit.vision.sources.index import open_location
 
 ROOT = Path(__file__).parent.parent
 TINY = {
@@ -155,3 +161,39 @@ def on_call(monkeypatch, owner, name, number, action):
 
     monkeypatch.setattr(owner, name, wrapped)
     return calls
+
+
+def contents(source):
+    """Each image's label and bytes."""
+    labels, found = read_labels(find_images(source)), []
+    files = labels.files
+    for index, number in enumerate(labels.values):
+        with open_location(files.location(index)) as file:
+            found.append((labels.classes[number], file.read()))
+    return sorted(found)
+
+
+def members(folder, prefix=""):
+    return {
+        f"{prefix}{p.relative_to(folder)}": p.read_bytes() for p in sorted(folder.rglob("*.png"))
+    }
+
+
+def tar_of(files, mode="w"):
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode=mode) as tar:
+        for name, content in files.items():
+            header = tarfile.TarInfo(name)
+            header.size = len(content)
+            tar.addfile(header, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+def write_archive(path, files):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, content in files.items():
+                archive.writestr(name, content)
+    else:
+        path.write_bytes(tar_of(files, "w" if path.suffix == ".tar" else f"w:{path.suffix[1:]}"))
+    return path

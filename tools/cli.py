@@ -22,7 +22,7 @@ from vit.console import log
 from vit.errors import PeerFailed, Stopped, UserError, require
 
 from . import output
-from .flags import call_parser, parse_flags, suggest, with_json_flag
+from .flags import call_parser, parse_call, suggest, with_json_flag
 
 Call = Callable[..., Any]
 SECONDS_FOR_THE_CAUSE = 2  # a launcher kills all ranks once one has ended
@@ -56,11 +56,11 @@ def _trains(settings: str, call: Call, prog: str, flags: Sequence[str]) -> None:
 
 
 def _prints(call: Call, prog: str, flags: Sequence[str], positional: str | None = None) -> None:
-    print(call(**vars(parse_flags(call_parser(prog, call, positional=positional), flags))))
+    print(call(**parse_call(call_parser(prog, call, positional=positional), flags)))
 
 
 def _continues(call: Call, prog: str, flags: Sequence[str]) -> None:
-    arguments = vars(parse_flags(call_parser(prog, call, positional="text"), flags))
+    arguments = parse_call(call_parser(prog, call, positional="text"), flags)
     output.show_stream(chain([arguments["text"]], call(**arguments)))
 
 
@@ -72,13 +72,13 @@ def _reports(
     positional: str | None = None,
 ) -> None:
     parser = with_json_flag(call_parser(prog, call, positional=positional))
-    arguments = vars(parse_flags(parser, flags))
+    arguments = parse_call(parser, flags)
     as_json = arguments.pop("json")
     show(call(**arguments), as_json)
 
 
 def _writes(call: Call, prog: str, flags: Sequence[str], positional: str | None = None) -> None:
-    arguments = vars(parse_flags(call_parser(prog, call, ["out"], positional), flags))
+    arguments = parse_call(call_parser(prog, call, ["out"], positional), flags)
     call(**arguments)
     print(arguments["out"])
 

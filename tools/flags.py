@@ -4,14 +4,29 @@ import difflib
 import inspect
 from argparse import ArgumentError
 from collections.abc import Callable, Sequence
+from dataclasses import fields
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, cast, get_args, get_origin
 
 from docstring_parser import parse as parse_docstring
 from jsonargparse import ArgumentParser, DefaultHelpFormatter, Namespace
 
 from vit.errors import UserError, require
+from vit.tables import Columns, ImageColumns
+from vit.vision.config import ViTOptions
+
+MODEL_OPTIONS = "model_options"
+MODEL_FLAGS: tuple[str, ...] = (
+    "key",
+    "heads",
+    "activation",
+    "classes",
+    "image_size",
+    "channels",
+    "bands",
+)
+MODEL_FLAGS += ("value_range", "mean", "std", "fit", "crop_share", "interpolation")
 
 
 class Help(DefaultHelpFormatter):
@@ -45,6 +60,9 @@ def call_parser(
     helps = {parameter.arg_name: parameter.description for parameter in doc.params}
     parser = new_parser(prog, description=doc.short_description)
     for name, parameter in inspect.signature(call).parameters.items():
+        if name == "table":
+            parser.add_class_arguments(Columns if "source" in helps else ImageColumns, "table")
+            continue
         hint = parameter.annotation
         options: dict[str, Any] = {"help": helps.get(name)}
         if get_origin(hint) is Sequence:
@@ -58,7 +76,36 @@ def call_parser(
         is_path = Path in get_args(hint)  # from Python, it may also be an object
         flag = name if name == positional else f"--{name}"
         parser.add_argument(flag, type=str if is_path else hint, **options)
+    if "model" in helps and {"table", "to"} & helps.keys():
+        _add_model_flags(parser)
     return parser
+
+
+def parse_call(parser: ArgumentParser, flags: Sequence[str]) -> dict[str, Any]:
+    """Return the call's arguments. With any --model.* flag, its model is loaded under them."""
+    arguments = parse_flags(parser, flags).as_dict()
+    options = {k: v for k, v in arguments.pop(MODEL_OPTIONS, {}).items() if v is not None}
+    if options:
+        from .commands.models import load
+
+        arguments["model"] = load(arguments["model"], **options)
+    return arguments
+
+
+def _add_model_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "What an image model's file does not state, or should differ in"
+    )
+    helps = {p.arg_name: p.description for p in parse_docstring(ViTOptions.__doc__ or "").params}
+    for known in fields(cast(Any, ViTOptions)):
+        if known.name in MODEL_FLAGS:
+            text = known.metadata.get("help") or helps[known.name]
+            group.add_argument(
+                f"--model.{known.name}",
+                dest=f"{MODEL_OPTIONS}.{known.name}",
+                type=known.type,
+                help=text,
+            )
 
 
 def with_json_flag(parser: ArgumentParser) -> ArgumentParser:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from vit.console import printable
+from vit.errors import require
 
 UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029]")
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # which a terminal would obey
@@ -31,6 +32,11 @@ def show_metrics(metrics: dict[str, Any], as_json: bool) -> None:
 
 
 def show_findings(found: dict[str, Any], as_json: bool) -> None:
+    _print_findings(found, as_json)
+    require(not found["bad"], f"{len(found['bad']):,} of the files cannot be read.")
+
+
+def _print_findings(found: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print(json.dumps(found))
         return

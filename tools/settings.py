@@ -68,6 +68,7 @@ def resolve(kind: type[C], recipe: str | Path | None, overrides: dict[str, Any])
     for name, value in flatten(overrides).items():
         if name in OBJECTS and not isinstance(value, str | float | os.PathLike | None):
             objects[name] = named(value)
+        value = str(value) if name == "val" and isinstance(value, float) else value
         given[name] = str(objects[name]) if name in objects else _plain(value)
     for name, rival in ALTERNATIVES:
         if given.get(name) is not None and rival not in given:

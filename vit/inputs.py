@@ -1,8 +1,11 @@
 """From Python, an object can stand where a setting takes a path. This module imports no torch."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any, TypeAlias
+
+from .errors import require
 
 # Each is a path, or any object that the docs list for it. On the command line they are paths.
 ModelSource: TypeAlias = str | Path | Any
@@ -33,3 +36,12 @@ def named(value: Any) -> str:
 
 def value_of(source: Any) -> Any:
     return source.value if isinstance(source, Named) else source
+
+
+def share_in(val: object) -> float | None:
+    """Return the share, if `val` is a number and not the name of something that exists."""
+    is_number = isinstance(val, str) and re.fullmatch(r"\d*\.?\d+", val) and not Path(val).exists()
+    if not (is_number or isinstance(val, float)):
+        return None
+    require(0 < (share := float(str(val))) < 1, f"As a share, --val is between 0 and 1, not {val}.")
+    return share

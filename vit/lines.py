@@ -21,9 +21,9 @@ SURROGATE = re.compile("[\ud800-\udfff]")  # how Python keeps an argument's byte
 ADVICE = "Save it as UTF-8, or give --encoding, such as windows-1252, gb18030 or utf-16le."
 
 
-def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
-    """For data in which each line must be one row or sentence."""
-    lines = chain.from_iterable(read_blocks(path, encoding))
+def read_lines(path: Path, encoding: str = "utf-8", wrap: bool = False) -> Iterator[str]:
+    """With `wrap`, a very long line is cut at a space, and not refused."""
+    lines = chain.from_iterable(read_blocks(path, encoding, wrap=wrap))
     head = list(islice(lines, 2))
     require(
         len(head) != 1 or "\r" not in head[0].strip(),
@@ -32,18 +32,20 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
     return chain(head, lines)
 
 
-def read_blocks(path: Path, encoding: str = "utf-8", advice: str = ADVICE) -> Iterator[list[str]]:
+def read_blocks(
+    path: Path, encoding: str = "utf-8", advice: str = ADVICE, wrap: bool = False
+) -> Iterator[list[str]]:
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            yield from blocks_of_lines(file, str(path), encoding, advice)
+            yield from blocks_of_lines(file, str(path), encoding, advice, wrap)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(f"{path} is a damaged gzip file: {error}") from None
 
 
 def blocks_of_lines(
-    stream: BufferedIOBase, name: str, encoding: str, advice: str = ADVICE
+    stream: BufferedIOBase, name: str, encoding: str, advice: str = ADVICE, wrap: bool = False
 ) -> Iterator[list[str]]:
-    """The lines that have arrived so far, again and again. Only LF or CRLF ends a line."""
+    """Yield the lines that have arrived so far, again and again. Only LF or CRLF ends a line."""
     encoding = encoding.lower().replace("latin-", "latin")  # Python's name is not the Web's
     require(webencodings.lookup(encoding), f"There is no encoding called {encoding}. {ADVICE}")
     done, unfinished = 0, ""
@@ -60,6 +62,9 @@ def blocks_of_lines(
             if "\0" in text:
                 raise UserError(f"{place(text[: text.index(chr(0))])} has a zero byte. {advice}")
             *lines, unfinished = (unfinished + text).split("\n")
+            if wrap and len(unfinished) > MAX_LINE // 2:
+                start, space, end = unfinished.rpartition(" ")
+                lines, unfinished = ([*lines, start], end) if space else ([*lines, end], "")
             require(
                 len(lines[0] if lines else unfinished) <= MAX_LINE,
                 f"{place('')} has over {MAX_LINE:,} characters. Lines must end in LF or CRLF.",
@@ -75,6 +80,6 @@ def blocks_of_lines(
 
 
 def tidy(sentence: str) -> str:
-    """One form for text that reads the same: composed accents, plain spaces, none around it."""
+    """Give text that reads the same one form, with composed accents and plain spaces."""
     # Files that were joined with `cat` have byte-order marks inside.
     return unicodedata.normalize("NFC", sentence.lstrip("\ufeff").strip()).replace("\xa0", " ")

@@ -78,13 +78,13 @@ def test_a_nan_on_one_rank_makes_all_skip_the_step(tmp_path, photos, on_ranks, m
 def test_a_rank_may_prepare_for_longer_than_a_step_may_take(
     tmp_path, photos, on_ranks, monkeypatch
 ):
-    find_splits = task.find_splits
+    find_splits = task.splits_of
 
     def slow(*sources, **options):
         time.sleep(5 * (dist.get_rank() == 0))
         return find_splits(*sources, **options)
 
-    monkeypatch.setattr(task, "find_splits", slow)
+    monkeypatch.setattr(task, "splits_of", slow)
     settings = tiny(data=photos, out=tmp_path, train__timeout_minutes=4 / 60)
     on_ranks(2, lambda: vitmae.pretrain(**settings))
     assert len(rows(tmp_path)) == 8

@@ -9,7 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from torchvision.transforms.functional import pil_to_tensor
 
 import vitmae
-from mae.convert import adapted
+from mae.convert import adapt_mae
 from mae.data import MaskedImages
 from mae.masking import mask_order, random_order
 from mae.model import MAE
@@ -83,7 +83,9 @@ def test_no_variant_sees_a_hidden_pixel_and_each_scores_what_it_draws(name):
     panels = reconstruct(model, image, order, visible=4)
     torch.testing.assert_close(reconstruct(model, panels["masked"], order, visible=4), panels)
     predicted = model.predict(image, order)[:, order[0, 4:]]
-    torch.testing.assert_close(model(image, order), model.error(predicted, image, order[:, 4:]))
+    torch.testing.assert_close(
+        model(image, order), model._against_target(predicted, image, order[:, 4:])
+    )
 
 
 def test_hidden_patches_are_masked_swapped_or_kept_80_10_10():
@@ -154,7 +156,7 @@ def test_images_grow_by_the_step_and_a_run_resumes_among_the_stages(tmp_path, ph
 
 def test_a_smaller_image_has_the_loss_of_the_model_adapted_to_its_size():
     model, image, order = variant(), torch.randn(1, 3, 12, 12), random_order(9, 1)
-    smaller = adapted(model, model.config.scaled(0.75))
+    smaller = adapt_mae(model, model.config.scaled(0.75))
     torch.testing.assert_close(model(image, order), smaller(image, order))
 
 

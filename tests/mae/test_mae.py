@@ -6,7 +6,7 @@ import torch
 from torchvision.transforms.functional import pil_to_tensor
 
 from mae.config import visible_count
-from mae.convert import adapted
+from mae.convert import adapt_mae
 from mae.masking import mask_order, random_order
 from mae.pictures import reconstruct
 from mae.restore import restore_statistics
@@ -69,7 +69,7 @@ def test_a_perfect_normalised_prediction_is_restored_far_better_than_a_blank_one
 def test_a_model_adapted_to_grey_sees_a_grey_picture_as_before():
     colour = tiny_mae(mean=(0.5,) * 3, std=(0.25,) * 3)
     encoder = replace(colour.config.encoder, channels=1, mean=(), std=())
-    grey = adapted(colour, replace(colour.config, encoder=encoder))
+    grey = adapt_mae(colour, replace(colour.config, encoder=encoder))
     image, order = torch.randint(256, (1, 1, 16, 16), dtype=torch.uint8), random_order(16, 1)
     expected = colour.predict(image.expand(-1, 3, -1, -1), order).unflatten(-1, (16, 3)).mean(-1)
     torch.testing.assert_close(grey.predict(image, order), expected, rtol=1e-4, atol=1e-5)

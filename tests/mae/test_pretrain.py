@@ -21,7 +21,7 @@ def test_it_learns(tmp_path, photos, held_out):
 def test_a_run_folder_is_complete_and_every_name_for_its_model_gives_the_same_score(
     pretrained, held_out
 ):
-    assert json.loads((pretrained / "model/config.json").read_text())["format_version"] == 2
+    assert json.loads((pretrained / "model/config.json").read_text())["format_version"] == 3
     assert [row["step"] for row in rows(pretrained) if "loss" in row] == list(range(1, 9))
     assert (pretrained / "pictures/reconstruction-00000008.png").exists()
     expected = {"loss": pytest.approx(rows(pretrained)[-1]["val_loss"], abs=1e-6), "count": 5}
@@ -76,4 +76,8 @@ def test_16_bit_training_images_share_one_scale_which_the_model_keeps(tmp_path):
     for name, value in (("bright", 4000), ("dark", 200)):
         Image.fromarray(np.full((16, 16), value, np.uint16)).save(data / f"{name}.png")
     model = vitmae.load(vitmae.pretrain(data=data, out=tmp_path / "run", **tiny()).model)
-    assert vitmae.prepare(model, sorted(data.iterdir()))[:, 0, 0, 0].tolist() == [249, 12]
+    seen = [
+        model.encoder.patchify.to_pixels(vitmae.prepare(model, path))
+        for path in sorted(data.iterdir())
+    ]
+    assert [int(pixels.max()) for pixels in seen] == [249, 12]

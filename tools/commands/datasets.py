@@ -5,15 +5,20 @@ from typing import Any
 
 from vit.errors import require
 from vit.inputs import ImageSource
+from vit.tables import with_columns
 
 
-def check(data: ImageSource, workers: int | None = None) -> dict[str, Any]:
+def check(
+    data: ImageSource, workers: int | None = None, table: dict[str, Any] | None = None
+) -> dict[str, Any]:
     """Decode every image, and report counts, classes, sizes and each bad file.
 
     Args:
         data: A file, folder, archive, CSV, pack or pattern.
         workers: Threads. By default, one a core.
+        table: The columns to read, if the data is a table.
     """
+    data = with_columns(data, table)
     from vit.vision.sources.check import check
     from vit.vision.sources.find import find_images
 
@@ -21,7 +26,11 @@ def check(data: ImageSource, workers: int | None = None) -> dict[str, Any]:
 
 
 def pack(
-    data: ImageSource, out: str | Path, short_side: int | None = None, workers: int | None = None
+    data: ImageSource,
+    out: str | Path,
+    short_side: int | None = None,
+    workers: int | None = None,
+    table: dict[str, Any] | None = None,
 ) -> Path:
     """Copy a dataset into indexed tar shards, which open at once and read fast.
 
@@ -30,7 +39,9 @@ def pack(
         out: The pack's folder. If it holds an unfinished pack, that one is resumed.
         short_side: Scale larger photos down to this many pixels. By default, keep their bytes.
         workers: Threads. By default, one a core.
+        table: The columns to read, if the data is a table.
     """
+    data = with_columns(data, table)
     require(short_side is None or short_side > 0, "short_side must be above 0.")
     from vit.vision.sources.containers.pack import write_pack
     from vit.vision.sources.find import find_stream

@@ -8,6 +8,7 @@ from vit.errors import require
 from vit.inputs import ImageSource, ModelSource
 from vit.runtime.config import Device, InferencePrecision
 from vit.store.registry import kind_named, resolved, with_registry
+from vit.tables import with_columns
 from vit.text.translation.config import Search
 
 from .models import load
@@ -33,6 +34,7 @@ def evaluate(
     length_penalty: float = 0.6,
     tokenize: Tokenize | None = None,
     length: int | None = None,
+    table: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Score a model on held-out data: by its loss, accuracy, perplexity, or BLEU and chrF.
 
@@ -53,7 +55,9 @@ def evaluate(
         length_penalty: A higher one favours longer translations.
         tokenize: sacreBLEU's tokeniser; none for tokenised text. By default, the language's.
         length: Tokens in a language model's sequences. By default, its context.
+        table: The columns to read, if the data is a table.
     """
+    data = with_columns(data, table)
     require(devices > 0, "devices must be above 0.")
     require(tokenize in (None, *get_args(Tokenize)), f"There is no tokeniser {tokenize}.")
     require(length is None or length >= 4, "length must be at least 4.")

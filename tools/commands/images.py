@@ -14,9 +14,11 @@ def prepare(model: ModelSource, images: ImageSource) -> "Tensor":
     """Return any images as one batch [B, C, H, W], resized and cropped as `model` expects."""
     from vit.vision.convert.loading import load_encoder
     from vit.vision.data.dataset import prepare
-    from vit.vision.sources.find import find_images
+    from vit.vision.data.statistics import fitted_for_inference
+    from vit.vision.sources.find import find_quietly
 
-    return prepare(find_images(images, with_labels=False), load_encoder(model)[0].config)
+    files = find_quietly(images, with_labels=False)
+    return prepare(files, fitted_for_inference(load_encoder(model)[0].config, files))
 
 
 def image_dataset(
@@ -36,10 +38,16 @@ def image_dataset(
     from vit.vision.config import CropConfig
     from vit.vision.convert.loading import load_encoder
     from vit.vision.data.dataset import ImageDataset
+    from vit.vision.data.statistics import fitted_for_inference
     from vit.vision.sources.classes import read_labels
     from vit.vision.sources.find import find_images
 
     files = find_images(images, with_labels=bool(labels))
     crop = CropConfig(**augment if isinstance(augment, dict) else {}) if augment else None
     found = read_labels(files, labels if isinstance(labels, list) else None) if labels else None
-    return ImageDataset(files, load_encoder(model)[0].config, crop, found)
+    return ImageDataset(
+        found.files if found else files,
+        fitted_for_inference(load_encoder(model)[0].config, files),
+        crop,
+        found,
+    )

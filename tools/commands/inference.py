@@ -11,6 +11,7 @@ from vit.files import atomic_write
 from vit.inputs import ImageSource, ModelSource
 from vit.results import SIGNATURE, result_path
 from vit.runtime.config import Device, Precision
+from vit.tables import with_columns
 from vit.vision.config import Pool
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ def classify(
     device: Device = "auto",
     batch_size: int | None = None,
     workers: int | None = None,
+    table: dict[str, Any] | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Label images: for each, its `path`, `label`, `score`, and the `top` few labels.
 
@@ -38,7 +40,9 @@ def classify(
         device: auto takes a GPU if there is one.
         batch_size: Images on the device at once.
         workers: Loader processes. By default, a share of the cores.
+        table: The columns to read, if the data is a table.
     """
+    data = with_columns(data, table)
     require(top > 0, "top must be above 0.")
     from vit.vision.convert.loading import classifier_from, read_vit
     from vit.vision.downstream import predict
@@ -62,6 +66,7 @@ def embed(
     device: Device = "auto",
     batch_size: int | None = None,
     workers: int | None = None,
+    table: dict[str, Any] | None = None,
 ) -> "dict[str, NDArray[Any]]":
     """Turn images into feature vectors: the arrays `paths` and `features`.
 
@@ -74,7 +79,9 @@ def embed(
         device: auto takes a GPU if there is one.
         batch_size: Images on the device at once.
         workers: Loader processes. By default, a share of the cores.
+        table: The columns to read, if the data is a table.
     """
+    data = with_columns(data, table)
     path = None if out is None else result_path(out, (".npz",))
     require(pool in (None, "cls", "mean"), "pool must be cls or mean.")
     import numpy as np

@@ -4,11 +4,12 @@ import inspect
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from vit.errors import UserError, require
+from vit.errors import UserError, require, some
 from vit.files import atomic_write
 from vit.inputs import ModelSource, is_path
 from vit.runtime.config import Device, InferencePrecision, Precision
 from vit.store.registry import kind_of, resolved
+from vit.vision.config import ViTOptions
 
 if TYPE_CHECKING:
     from vit.text.lm.model import LanguageModel
@@ -16,19 +17,27 @@ if TYPE_CHECKING:
     from vit.vision.model import ViT
 
 
-def load(model: ModelSource) -> Any:
-    """Return the whole model in a run folder, model folder, file or Hub repository, on the CPU."""
+def load(model: ModelSource, **options: Any) -> Any:
+    """Return the whole model in a run folder, model folder, file or Hub repository, on the CPU.
+
+    For an image model, `options` are the `--model.*` settings. They state what another library's
+    file does not, such as `heads`, and adapt the model, as `image_size` does.
+    """
     from vit.store.models import load_model
 
-    return load_model(model)
+    if not options:
+        return load_model(model)
+    from vit.vision.convert.loading import with_options
+
+    stored = with_options(model, _options(options))
+    return resolved(kind_of(stored).load)(stored)
 
 
 def load_encoder(model: ModelSource, **options: Any) -> "ViT":
     """Return a copy of any model's encoder. `options`, such as `image_size`, adapt it."""
-    from vit.vision.config import ViTOptions
-    from vit.vision.convert.loading import encoder_from, read_vit
+    from vit.vision.convert.loading import encoder_from, with_options
 
-    return encoder_from(read_vit(model), ViTOptions(**options))
+    return encoder_from(with_options(model, _options(options)))
 
 
 def load_translator(
@@ -105,6 +114,12 @@ def export(
         write(resolved(kind.load)(stored), draft, **options)
         require(draft.is_dir() or not target.is_dir(), f"--to {to} writes a file, not a folder.")
     return target
+
+
+def _options(given: dict[str, Any]) -> ViTOptions:
+    unknown = sorted(given.keys() - vars(ViTOptions()).keys())
+    require(not unknown, f"There is no setting model.{some(unknown)}.")
+    return ViTOptions(**given)
 
 
 def _is_free(path: Path) -> bool:

@@ -4,12 +4,13 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from vit.errors import require
 from vit.inputs import ImageSource, ModelSource
 from vit.results import PICTURE_SUFFIXES, result_path, save_picture
 from vit.runtime.config import Device
+from vit.tables import with_columns
 
 from .models import load_encoder, load_translator
 
@@ -26,6 +27,7 @@ def reconstruct(
     seed: int = 0,
     tiles: int = 1,
     device: Device = "auto",
+    table: dict[str, Any] | None = None,
 ) -> "Image":
     """Draw a grid of images, masked and reconstructed.
 
@@ -38,7 +40,9 @@ def reconstruct(
         seed: Chooses the images and the masks.
         tiles: Cover each image with this many model inputs a side, for a larger picture.
         device: auto takes a GPU if there is one.
+        table: The columns to read, if the data is a table.
     """
+    data = with_columns(data, table)
     _check(out, count, seed)
     require(tiles > 0, "tiles must be above 0.")
     import mae
@@ -46,13 +50,14 @@ def reconstruct(
     from vit.core.inference import frozen_copy
     from vit.runtime.device import pick_device
     from vit.vision.data.dataset import sample_images
+    from vit.vision.data.statistics import fitted_for_inference
     from vit.vision.sources.find import find_images
 
     files = find_images(data, with_labels=False)
     loaded = frozen_copy(mae.load(model)).to(pick_device(device))
     height, width = loaded.config.encoder.image_size
     view = replace(loaded.config.encoder, image_size=(tiles * height, tiles * width))
-    images = sample_images(files, view, count, seed)
+    images = sample_images(files, fitted_for_inference(view, files), count, seed)
     return _saved(reconstruction_grid(loaded, images, mask_ratios, seed), out)
 
 
@@ -65,6 +70,7 @@ def visualize(
     seed: int = 0,
     image_size: int | None = None,
     device: Device = "auto",
+    table: dict[str, Any] | None = None,
 ) -> "Image":
     """Draw an encoder's attention maps, and the principal components of its patch features.
 
@@ -77,10 +83,13 @@ def visualize(
         seed: Chooses the images.
         image_size: A larger input than the model's own gives finer maps.
         device: auto takes a GPU if there is one.
+        table: The columns to read, if the data is a table.
     """
+    data = with_columns(data, table)
     _check(out, count, seed)
     from vit.runtime.device import pick_device
     from vit.vision.data.dataset import sample_images
+    from vit.vision.data.statistics import fitted_for_inference
     from vit.vision.sources.find import find_images
     from vit.vision.visualisation import attention_and_pca_grid
 
@@ -90,7 +99,7 @@ def visualize(
     )
     depth = encoder.config.depth
     require(-depth <= layer < depth, f"There is no layer {layer}: the model has {depth} blocks.")
-    images = sample_images(files, encoder.config, count, seed)
+    images = sample_images(files, fitted_for_inference(encoder.config, files), count, seed)
     return _saved(attention_and_pca_grid(encoder.to(pick_device(device)), images, layer), out)
 
 

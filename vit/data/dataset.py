@@ -94,3 +94,8 @@ def is_empty(tensors: Any) -> bool:
 
 def to_device(tensors: Any, device: torch.device) -> Any:
     return tree_map_only(Tensor, lambda tensor: tensor.to(device), tensors)
+
+
+def checksums_of(data: Any) -> list[str]:
+    """A dataset may have checksums of many samples, which tell how much of it has changed."""
+    return data.checksums() if hasattr(data, "checksums") else []

@@ -5,6 +5,7 @@ every page again.
 """
 
 import ctypes
+import os
 import platform
 import threading
 from collections.abc import Iterator
@@ -44,3 +45,19 @@ def _set(options: dict[int, int]) -> None:
     for option, value in options.items():
         if _libc:
             _libc.mallopt(option, value)
+
+
+@contextmanager
+def few_cached_kernels() -> Iterator[None]:
+    """Limit oneDNN's caches, which hold megabytes for each of a thousand shapes by default.
+
+    oneDNN reads the limits once, at its first product in a process.
+    """
+    limits = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64", "LRU_CACHE_CAPACITY": "1"}
+    added = {name: limit for name, limit in limits.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)

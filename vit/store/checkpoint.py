@@ -19,7 +19,7 @@ from vit.files import atomic_write
 
 from .names import CHECKPOINTS
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RECORD_KEY = "vitmae.checkpoint"
 FILE_PREFIX = "file/"
 AVERAGE_PREFIX = "average/"

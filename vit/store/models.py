@@ -1,14 +1,12 @@
 """This module writes a model folder, and finds the weights behind any name for a model."""
 
-import argparse
 import json
 import os
-import re
 from contextlib import suppress
-from pathlib import Path, PosixPath
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 
@@ -38,6 +36,7 @@ from .names import (
     WEIGHTS,
     weight_files,
 )
+from .pickles import read_pickle
 from .registry import from_foreign, kind_of, resolved
 from .stored import CUSTOM_KIND, FORMAT_VERSION, WRAPPERS, Stored
 
@@ -62,7 +61,7 @@ def is_our_model(folder: Path) -> bool:
     return False
 
 
-def read_model(model: ModelSource) -> Stored:
+def read_model(model: ModelSource, stated: dict[str, Any] | None = None) -> Stored:
     """Read a run folder, model folder, checkpoint, Hub name or loaded model, into our layout."""
     if not is_path(model := value_of(model)):
         return Stored.of(model)
@@ -75,7 +74,7 @@ def read_model(model: ModelSource) -> Stored:
         raise UserError(f"{name} cannot be read as a model: {error}") from None
     stored.tensors = renamed(stored.tensors, WRAPPERS)
     if not stored.is_ours:
-        return from_foreign(stored)
+        return from_foreign(replace(stored, stated=stated or {}))
     require_known_version(path, stored.config["format_version"], FORMAT_VERSION)
     if stored.config.get("kind") != CUSTOM_KIND:
         kind_of(stored)
@@ -112,7 +111,7 @@ def _read_folder(name: str, folder: Path) -> Stored:
     for path in weights:
         require(path.is_file(), f"{name} lacks {path.name}, a part of its weights.")
         is_pickle = path.suffix != ".safetensors"
-        tensors |= _unpickle(name, path).tensors if is_pickle else load_file(path)
+        tensors |= read_pickle(name, path).tensors if is_pickle else load_file(path)
     paths = (folder / file for file in (TOKENIZER, VOCABULARY, *config.pop("files", ())))
     files = {
         path.name: path.read_bytes() for path in paths if path.parent == folder and path.is_file()
@@ -125,37 +124,12 @@ def _read_file(name: str, path: Path) -> Stored:
         return _read_folder(name, path.parent)
     with path.open("rb") as file:
         if file.read(9)[8:] != b"{":  # safetensors starts with a length, and then JSON
-            return _unpickle(name, path)
+            return read_pickle(name, path)
     with safe_open(path, "pt") as file:
         is_checkpoint = RECORD_KEY in (file.metadata() or {})
     if is_checkpoint:
         return _from_checkpoint(name, read_checkpoint(path))
     return Stored(name, {}, load_file(path))
-
-
-def _unpickle(name: str, path: Path) -> Stored:
-    """Read tensors and plain data alone, and two harmless classes that trainers often save."""
-    try:
-        # Python 3.13 pickles a path under another name than the versions around it.
-        paths: Any = [(PosixPath, f"{home}.PosixPath") for home in ("pathlib", "pathlib._local")]
-        with torch.serialization.safe_globals([argparse.Namespace, *paths]):
-            content = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # what is not a pickle can fail in any way
-        refused = re.search(r"GLOBAL (\S+)", str(error))
-        raise ValueError(
-            f"it holds a {refused[1]}, and only plain data is unpickled."
-            if refused
-            else "it is damaged, or neither a safetensors nor a PyTorch file."
-        ) from None
-    entries = content if isinstance(content, dict) else {}
-    tensors = entries.get("model", entries.get("state_dict", entries))
-    if not (isinstance(tensors, dict) and tensors and all(map(torch.is_tensor, tensors.values()))):
-        raise ValueError("it holds no dictionary of tensors.")
-    return Stored(
-        name,
-        {} if tensors is entries else {k: v for k, v in entries.items() if k != "optimizer"},
-        tensors,
-    )
 
 
 def _from_checkpoint(name: str, checkpoint: Checkpoint) -> Stored:

@@ -18,8 +18,8 @@ from .keys import renamed, under
 
 M = TypeVar("M", bound=nn.Module)
 
-FORMAT_VERSION = 2
-WRAPPERS = {r"^(module\.)+|_orig_mod\.|_checkpoint_wrapped_module\.": ""}
+FORMAT_VERSION = 3
+WRAPPERS = {r"(?<![^.])module\.|_orig_mod\.|_checkpoint_wrapped_module\.": ""}
 CUSTOM_KIND = "custom"  # a module that has no description
 
 
@@ -32,6 +32,7 @@ class Stored:
     tensors: Tensors
     files: dict[str, bytes] = field(default_factory=dict)
 
+    stated: dict[str, Any] = field(default_factory=dict)  # by the user, where the file may not say
     origin: str | None = None  # the fingerprint, where it is not that of `tensors`
 
     @classmethod

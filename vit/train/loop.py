@@ -3,6 +3,7 @@
 import math
 import signal
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
@@ -12,7 +13,7 @@ from typing import Any
 import torch
 
 from vit.console import log, never_waiting_for_reader, warning_on_error
-from vit.data.dataset import require_mostly_readable
+from vit.data.dataset import checksums_of, require_mostly_readable
 from vit.data.evaluator import Evaluator, Interrupted, evaluating
 from vit.data.loader import Loader
 from vit.data.randomness import random_bits
@@ -55,7 +56,13 @@ class Run:
             self.branch = 0 if task.depends_on_length else min(self.schedule.stable_steps, shared)
         self.identity, chosen = identity_of(config, task, self.steps), chosen_settings(config)
         require_shared_folder(folder, world)
-        resume_from = world.on_main(lambda: resume_point(folder, self.identity, chosen))
+        self.checksums, of_val = world.on_main(
+            lambda: [checksums_of(d) for d in (task.data, task.val)]
+        )
+        self.val_checksum = zlib.crc32("".join(of_val).encode()) if of_val else None
+        resume_from = world.on_main(
+            lambda: resume_point(folder, self.identity, chosen, self.checksums)
+        )
         world.on_main(lambda: require_disk_space(folder, task.train()))
         world.on_main(lambda: folder.write_config(config))
         with world.failing_together():
@@ -274,6 +281,8 @@ class Run:
             "evaluated": self.evaluated,
             "seconds": self.seconds,
             "val": self.val_fingerprint,
+            "val_checksum": self.val_checksum,
+            "checksums": " ".join(self.checksums),
             "model_ready": self.task.has_model_before_finish or self.is_finished,
             "branch": self.branch,
             "identity": self.identity,
@@ -314,7 +323,8 @@ class Run:
         record = checkpoint.record
         self.step, self.evaluated = record["step"], record["evaluated"]
         self.seconds, self.saved = record["seconds"], self.step
-        if self.val_fingerprint not in (None, record["val"]):
+        is_edited = len({self.val_checksum, record.get("val_checksum")} - {None}) > 1
+        if is_edited or self.val_fingerprint not in (None, record["val"]):
             log(f"The held-out data has changed. Scores before step {self.step} are of the old.")
             self.evaluated = min(self.evaluated, self.step - 1)
         elif self.evaluations.selection:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from vit.console import log
+from vit.data.dataset import ALWAYS_TOLERATED, MAX_UNREADABLE_SHARE
 from vit.errors import require
 from vit.files import atomic_write
 from vit.store.checkpoint import BRANCH, checkpoint_path, list_checkpoints, newest_intact
@@ -45,7 +46,9 @@ def description_so_far(run: str | Path) -> dict[str, Any] | None:
     return newest[1].record["model"] if newest else None
 
 
-def resume_point(folder: RunFolder, identity: dict[str, Any], chosen: set[str]) -> Path | None:
+def resume_point(
+    folder: RunFolder, identity: dict[str, Any], chosen: set[str], checksums: list[str]
+) -> Path | None:
     """Return the checkpoint to go on from, if any."""
     newest = newest_intact(folder.checkpoints)
     if newest is None:
@@ -68,11 +71,29 @@ def resume_point(folder: RunFolder, identity: dict[str, Any], chosen: set[str]) 
         f"{folder.path} holds a different run: {'; '.join(changes[:6])}. Choose another --out, "
         f"and add --init {folder.path} to start from that run's weights.",
     )
+    _require_same_contents(
+        folder, record, checksums, is_over=not is_longer and record["step"] == identity[LENGTH]
+    )
     # Left in place, damaged ones would count as the newest, and get good ones pruned.
     for damaged in list_checkpoints(folder.checkpoints):
         if damaged > path:
             damaged.rename(damaged.with_suffix(".damaged"))
     return _extend(folder, path, record, identity[LENGTH]) if is_longer else path
+
+
+def _require_same_contents(
+    folder: RunFolder, record: dict[str, Any], checksums: list[str], is_over: bool
+) -> None:
+    """A few bad files may be mended while a run lasts. Its result must not outlive its data."""
+    earlier = record.get("checksums", "").split()
+    changed = sum(old != new for old, new in zip(earlier, checksums, strict=False))
+    said = f"{changed:,} of the {len(earlier):,} training files that were compared have changed"
+    require(
+        changed <= (0 if is_over else max(MAX_UNREADABLE_SHARE * len(earlier), ALWAYS_TOLERATED)),
+        f"{folder.path} holds a run on other data: {said}. Choose another --out.",
+    )
+    if changed:
+        log(f"{said}. The run goes on with the new ones.")
 
 
 def _extend(folder: RunFolder, newest: Path, record: dict[str, Any], steps: int) -> Path | None:

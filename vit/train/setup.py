@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from vit.data.dataset import Indices
 from vit.data.samplers import Sampler, accumulation_for
 from vit.errors import require
-from vit.runtime.allocator import keeping_freed_memory
+from vit.runtime.allocator import few_cached_kernels, keeping_freed_memory
 from vit.runtime.config import Precision
 from vit.runtime.device import device_name, pick_precision, pick_workers
 from vit.runtime.world import World
@@ -55,6 +55,8 @@ def set_up(
     device, share = world.device, -(-train.batch_size // world.size)
     precision = pick_precision(train.precision, device)
     undo.enter_context(keeping_freed_memory())
+    if device.type == "cpu" and sampler.shapes == "many":
+        undo.enter_context(few_cached_kernels())
     task.to(device).train()
 
     # Recomputed activations still cost memory traffic, so they count towards compiling.

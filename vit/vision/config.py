@@ -9,6 +9,7 @@ from vit.fields import overrides_in, overriding, require_fits_init, setting
 
 Size = Literal["tiny", "small", "base", "large", "huge"]
 Pool = Literal["cls", "mean"]
+TaskName = Literal["classification", "multi_label", "regression", "segmentation"]
 Interpolation = Literal["bicubic", "bilinear"]
 
 SIZES: dict[str, dict[str, Any]] = {
@@ -18,6 +19,7 @@ SIZES: dict[str, dict[str, Any]] = {
     "large": {"width": 1024, "depth": 24, "heads": 16, "patch_size": 16},
     "huge": {"width": 1280, "depth": 32, "heads": 16, "patch_size": 14},
 }
+PIXEL_FORMAT = ("channels", "bands", "value_range", "bit_depth")
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
@@ -37,7 +39,14 @@ class ViTConfig(StackConfig):
     channels: int = setting(3, "Image channels: 3 for colour, 1 for grey, or any number of bands.")
     registers: int = 0  # learned tokens after the class token, which get no positions
     norm_after_pool: bool = False  # whether the final LayerNorm follows mean pooling
-    bit_depth: int | None = setting(None, "Bits in use in 16-bit files.")
+    bands: tuple[int, ...] = setting((), "The bands to read, numbered from 1, such as [4,3,2].")
+    value_range: tuple[tuple[float, float], ...] = setting(
+        (),
+        "The values that are black and white in 16-bit, signed and float files: [low,high], or "
+        "such a pair for each channel. By default they are measured.",
+        flag_type=tuple[float, float] | tuple[tuple[float, float], ...],
+    )
+    bit_depth: int | None = setting(None, "Bits in use in 16-bit files, in place of a value range.")
     mean: tuple[float, ...] = setting(
         (), "Pixel mean by channel, from 0 to 1. By default ImageNet's for colour, and else 0.5."
     )
@@ -64,6 +73,19 @@ class ViTConfig(StackConfig):
         if self.positions == "rotary":
             self.require_rope_width(axes=2)
         require(0 < self.crop_share <= 1, f"crop_share must be in (0, 1], not {self.crop_share}.")
+        self.bands = tuple(self.bands)
+        require(
+            len(self.bands) in (0, self.channels) and min(self.bands, default=1) > 0,
+            f"model.bands needs {self.channels} numbers, one for each channel, counted from 1.",
+        )
+        ranges: Any = self.value_range
+        if ranges and not isinstance(ranges[0], tuple | list):
+            ranges = [ranges] * self.channels
+        self.value_range = tuple((float(low), float(high)) for low, high in ranges)
+        require(
+            len(ranges) in (0, self.channels) and all(low < high for low, high in ranges),
+            f"model.value_range needs [low,high], or {self.channels} such pairs, with low < high.",
+        )
         colour = self.channels == 3
         self.mean = tuple(self.mean or (IMAGENET_MEAN if colour else [0.5] * self.channels))
         self.std = tuple(self.std or (IMAGENET_STD if colour else [0.25] * self.channels))
@@ -86,7 +108,7 @@ class ViTConfig(StackConfig):
 
     @property
     def pixel_format(self) -> dict[str, Any]:
-        return {"channels": self.channels, "bit_depth": self.bit_depth}
+        return {name: getattr(self, name) for name in PIXEL_FORMAT}
 
     @property
     def size_before_crop(self) -> tuple[int, int]:
@@ -108,6 +130,9 @@ class ClassifierConfig:
     classes: list[str]
     pool: Pool = "cls"
     batch_norm: bool = False  # before the head, as in the paper's linear probe
+    task: TaskName = "classification"
+    # For a head with no class names, this is how its library sorts class folders.
+    folder_order: Literal["alphabetical", "natural"] = "alphabetical"
 
 
 @overriding(ViTConfig, without=("norm", "dropout"))
@@ -117,25 +142,33 @@ class ViTOptions:
     Args:
         size: A named width, depth and number of heads. It is base unless --init is given.
         measure_mean_std: Compute model.mean and model.std from the training images.
+        key: Which ViT to take from a checkpoint that holds several, such as teacher.
+        classes: The names of a loaded head's classes in their order, or a file with one a line.
     """
 
     size: Size | None = setting(None, from_init=True)
     measure_mean_std: bool | None = None
+    key: str | None = None
+    classes: list[str] | str | None = None
 
-    def encoder(self, init: ViTConfig | None = None) -> ViTConfig:
+    def encoder(self, init: ViTConfig | None = None, **more: Any) -> ViTConfig:
         """Return the encoder that these options describe, starting from `init` if it is given."""
-        chosen = overrides_in(self, ViTConfig)
+        chosen = overrides_in(self, ViTConfig) | more
         require(
             not (self.measure_mean_std and chosen.keys() & {"mean", "std"}),
             "Give mean and std, or measure them.",
         )
         require(self.size in (None, *SIZES), f"model.size must be one of {', '.join(SIZES)}.")
         chosen = SIZES.get(self.size or "", {}) | chosen
+        if chosen.get("bands"):
+            chosen = {"channels": len(chosen["bands"])} | chosen
         if init is None:
             return ViTConfig.sized("base", **chosen)
         require_fits_init(chosen, init)
         if chosen.get("channels", init.channels) != init.channels:
-            chosen = {"mean": (), "std": ()} | chosen
+            chosen = dict.fromkeys(("mean", "std", "bands", "value_range"), ()) | chosen
+        elif tuple(chosen.get("bands", init.bands)) != init.bands or "bit_depth" in chosen:
+            chosen = {"value_range": ()} | chosen
         return replace(init, **chosen)
 
 

@@ -32,9 +32,6 @@ class Patchify(nn.Module):
     def __init__(self, config: ViTConfig) -> None:
         super().__init__()
         self.config = config
-        self.take_statistics()
-
-    def take_statistics(self) -> None:
         for name, values in (("mean", self.config.mean), ("std", self.config.std)):
             per_value = torch.tensor(values, device="cpu").repeat(self.config.patch_size**2)
             self.register_buffer(name, per_value, persistent=False)

@@ -1,4 +1,4 @@
-"""Pictures of what an encoder attends to, and of how it groups patches.
+"""These pictures show what an encoder attends to, and how it groups patches.
 
 Shapes: B batch, C channels, H × W pixels, h × w patches, D width.
 """
@@ -20,8 +20,9 @@ HEAT = (255, 220, 0)
 def attention_and_pca_grid(
     encoder: ViT, images: Tensor, layer: int = -1
 ) -> Image:  # uint8 [B, C, H, W]
-    """A row for each image: itself, the class token's attention, and the features' PCA."""
+    """Draw each image, the class token's attention on it, and the PCA of its features."""
     on_device = images.to(encoder.pos_embed.device)
+    images = encoder.patchify.to_pixels(images)
     attention = encoder.attention_maps(on_device, layer).mean(dim=1, keepdim=True).cpu()
     colours = principal_colours(encoder.feature_maps(on_device, [layer], norm=True)[0].cpu())
 
@@ -38,7 +39,7 @@ def attention_and_pca_grid(
 
 
 def principal_colours(maps: Tensor) -> Tensor:  # [B, D, h, w] -> [B, 3, h, w], in 0 to 1
-    """The first three principal components over all the images, so that their colours compare."""
+    """Take three principal components over all the images, so that their colours compare."""
     # Centred image by image; otherwise the components would only tell the images apart.
     centred = maps - maps.mean(dim=(2, 3), keepdim=True)
     patches = rearrange(centred, "b d h w -> (b h w) d")
@@ -47,6 +48,6 @@ def principal_colours(maps: Tensor) -> Tensor:  # [B, D, h, w] -> [B, 3, h, w], 
 
 
 def _spread(values: Tensor, dims: tuple[int, ...], tail: float) -> Tensor:
-    """Onto 0 to 1 by quantiles: ViTs have a few tokens whose values dwarf the rest."""
+    """Map onto 0 to 1 by quantiles: ViTs have a few tokens whose values dwarf the rest."""
     low, high = torch.from_numpy(np.quantile(values, [tail, 1 - tail], dims, keepdims=True)).float()
     return ((values - low) / (high - low + 1e-12)).clamp(0, 1)

@@ -1,6 +1,7 @@
 import csv
 import gzip
 import io
+import json
 import random
 
 import pytest
@@ -8,7 +9,9 @@ import pytest
 from tests.helpers import write_pairs
 from vit import UserError, lines
 from vit.lines import blocks_of_lines, read_lines
+from vit.tables import with_columns
 from vit.text.translation.data.pairs import Dropped, ParallelText
+from vit.text.translation.task import _keep_apart
 
 PAIRS = [
     ('"Hello," he said.', "„Hallo“, sagte er."),
@@ -128,7 +131,7 @@ def test_a_corpus_keeps_quotes_that_only_look_like_a_spreadsheets(tmp_path, pair
 def test_a_row_with_a_stray_tab_is_counted_and_not_guessed_at(tmp_path):
     pairs, dropped = read(table(tmp_path / "t.tsv", [*PAIRS, ("a", "b", "c"), ("alone",)]))
     assert pairs == PAIRS
-    assert "1 with more tabs than the other rows (first at line 5); 1 blank" in str(dropped)
+    assert "1 with more cells than the other rows (first at line 5); 1 blank" in str(dropped)
 
 
 def test_a_leading_credit_and_unbreakable_spaces_change_nothing(tmp_path):
@@ -146,3 +149,50 @@ def test_a_header_of_other_languages_is_refused(tmp_path):
 @pytest.mark.parametrize("name", ["eng-deu.tsv", "deu.txt"])
 def test_a_tables_name_gives_its_direction(tmp_path, name):
     assert read(table(tmp_path / name, PAIRS), "de", "en")[0] == [p[::-1] for p in PAIRS]
+
+
+def test_json_lines_csv_and_tmx_hold_the_same_pairs(tmp_path):
+    pairs = PAIRS[:2]
+    lines = [json.dumps({"id": 1, "translation": {"de": de, "en": en}}) for en, de in pairs]
+    (tmp_path / "t.jsonl").write_text("\n".join(lines))
+    with (tmp_path / "t.csv").open("w", newline="", encoding="utf-8-sig") as file:
+        csv.writer(file, delimiter=";").writerows([("en", "de"), *pairs])
+    variant = '<tuv xml:lang="{}"><seg><bpt>&lt;b></bpt>{}</seg></tuv>'.format
+    units = "".join(f"<tu>{variant('DE-at', de)}{variant('en', en)}</tu>" for en, de in pairs)
+    (tmp_path / "t.tmx").write_text(f"<tmx><body>{units}</body></tmx>", encoding="utf-16")
+    assert [read(tmp_path / f"t.{kind}")[0] for kind in ("jsonl", "csv", "tmx")] == 3 * [pairs]
+
+
+def test_columns_are_stated_or_the_flags_are_named(tmp_path):
+    backwards = [pair[::-1] for pair in PAIRS]
+    assert (
+        read(table(tmp_path / "t.tsv", [("deu", "eng", *pair) for pair in backwards]))[0] == PAIRS
+    )
+    assert (
+        read(table(tmp_path / "t.tsv", [("Tagalog", "English"), *backwards]), "en", "tl")[0]
+        == PAIRS
+    )
+    path = table(
+        tmp_path / "t.tsv", [("source", "text", "translation"), *(("web", *p) for p in PAIRS)]
+    )
+    with pytest.raises(UserError, match=r"--table\.source"):
+        read(path)
+    assert read(with_columns(path, {"source": "text", "target": 3}))[0] == PAIRS
+
+
+def test_a_commands_tables_share_one_order_and_no_pair(tmp_path):
+    train = ParallelText(
+        table(tmp_path / "t.de-en.tsv", [pair[::-1] for pair in PAIRS]), "en", "de"
+    )
+    val = ParallelText(table(tmp_path / "val.tsv", [PAIRS[3][::-1]]), "en", "de")
+    _keep_apart(train, val)
+    assert [pair[1:] for pair in val.pairs(Dropped())] == PAIRS[3:]
+    assert [pair[1:] for pair in train.pairs(Dropped())] == PAIRS[:3]
+
+
+def test_the_named_file_is_read_and_a_corpus_may_be_one_line(tmp_path):
+    write_pairs(tmp_path / "t", [("old", "alt")])
+    (tmp_path / "t.en.gz").write_bytes(gzip.compress(b"new\n"))
+    assert read(tmp_path / "t.en.gz")[0] == [("new", "alt")]
+    (tmp_path / "text8").write_text(text := " ".join(300_000 * ["word"]))
+    assert " ".join(read_lines(tmp_path / "text8", wrap=True)) == text

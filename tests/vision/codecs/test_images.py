@@ -9,10 +9,18 @@ import tifffile
 from PIL import Image, ImageOps
 
 import vitmae
-from tests.helpers import losses, photo, tiny
+from tests.helpers import losses, photo, tiny, tiny_mae
 from vit.vision.codecs.images import Unreadable, read_image
+from vit.vision.data.statistics import fitted_for_inference
+from vit.vision.sources.find import find_images
 
 RAMP = np.tile(np.arange(256), (4, 1))
+
+
+def seen(image):
+    """Return what a model with no scale of its own gets, from 0 to 255."""
+    ranges = fitted_for_inference(tiny_mae().config.encoder, find_images([image])).value_range
+    return 255 * read_image(image, value_range=ranges)
 
 
 def difference(a, b):
@@ -24,7 +32,7 @@ def difference(a, b):
 def test_deep_grey_looks_like_its_8_bit_copy(tmp_path, suffix, bits):
     path, values = tmp_path / f"ramp.{suffix}", (RAMP * (2**bits - 1) / 255).astype(np.uint16)
     np.save(path, values) if suffix == "npy" else Image.fromarray(values).save(path)
-    assert difference(read_image(path), RAMP[..., None]).max() <= 1
+    assert difference(seen(path), RAMP[..., None]).max() <= 1
 
 
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
@@ -89,7 +97,7 @@ def test_arrays_may_have_their_channels_first_or_last(tmp_path):
     np.save(tmp_path / "first.npy", bands.transpose(2, 0, 1))
     assert np.array_equal(read_image(tmp_path / "last.npy", channels=13), bands)
     assert np.array_equal(read_image(tmp_path / "first.npy", channels=13), bands)
-    with pytest.raises(Unreadable, match="13 channels"):
+    with pytest.raises(Unreadable, match=r"--model\.bands"):
         read_image(tmp_path / "last.npy", channels=3)
 
 
@@ -130,13 +138,13 @@ def test_a_tiff_gives_all_its_channels_at_its_true_depth(tmp_path, bands, first,
     pixels = np.random.default_rng(0).integers(0, 256, (6, 8, bands))
     deep = np.rint(pixels * 4095 / 255).astype(np.uint16)
     tifffile.imwrite(tmp_path / "a.tif", deep.transpose(2, 0, 1) if first else deep, **options)
-    assert np.array_equal(read_image(tmp_path / "a.tif", channels=bands), pixels)
+    assert np.array_equal(read_image(tmp_path / "a.tif", channels=bands, bit_depth=12), pixels)
 
 
 def test_12_bit_colour_in_a_png_is_not_left_dark():
     pixels = np.asarray(photo().resize((20, 30)))
     encoded = imagecodecs.png_encode(np.rint(pixels * (4095 / 255)).astype(np.uint16))
-    assert np.array_equal(read_image(bytes(encoded)), pixels)
+    assert difference(seen(bytes(encoded)), pixels).max() < 0.1
 
 
 def test_mean_and_std_are_measured_on_request(tmp_path):

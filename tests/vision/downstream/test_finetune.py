@@ -159,7 +159,7 @@ def test_data_without_the_right_classes_is_refused(tmp_path, pretrained, colours
             {"data": colours, "val": write_colours(tmp_path / "v", 1, ["red", "pink"])},
             "lacks: pink",
         ),
-        ({"data": photos}, "in no class folder"),
+        ({"data": photos}, "has no label"),
         ({"data": tmp_path / "splits"}, "splits, not classes"),
     ]:
         with pytest.raises(UserError, match=message):

@@ -67,7 +67,7 @@ def test_another_input_size_stretches_the_stored_positions(pretrained):
 
 def test_wordnet_folders_map_onto_an_imagenet_head(tmp_path):
     files = ImageFiles.of(tmp_path, ["n01443537/a.jpg", "n02012849/a.jpg", "n03126707/a.jpg"])
-    assert read_labels(files, unnamed_classes(1000)).numbers.tolist() == [1, 134, 517]
+    assert read_labels(files, unnamed_classes(1000, "A head")).values.tolist() == [1, 134, 517]
 
 
 def test_scores_follow_their_definitions(tmp_path):

@@ -3,8 +3,9 @@ import sys
 import pytest
 
 from vit import UserError
-from vit.vision.sources.find import find_images, find_splits
+from vit.vision.sources.find import find_images
 from vit.vision.sources.index import ImageFiles
+from vit.vision.sources.splits import find_splits
 
 
 def touch(root, *names):

@@ -7,7 +7,6 @@ import pickle
 import shutil
 import tarfile
 import threading
-import zipfile
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
@@ -18,49 +17,13 @@ import pytest
 from PIL import Image
 
 import vitmae
-from tests.helpers import losses, tiny
+from tests.helpers import contents, losses, members, tar_of, tiny, write_archive
 from vit import UserError
 from vit.vision.codecs.images import read_image
 from vit.vision.sources.classes import read_labels
 from vit.vision.sources.containers import archives
-from vit.vision.sources.find import find_images, find_splits
-from vit.vision.sources.index import open_location
-
-
-def contents(source):
-    """Each image's label and bytes."""
-    files = find_images(source)
-    labels, found = read_labels(files), []
-    for index, number in enumerate(labels.numbers):
-        with open_location(files.location(index)) as file:
-            found.append((labels.classes[number], file.read()))
-    return sorted(found)
-
-
-def members(folder, prefix=""):
-    return {
-        f"{prefix}{p.relative_to(folder)}": p.read_bytes() for p in sorted(folder.rglob("*.png"))
-    }
-
-
-def tar_of(files, mode="w"):
-    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode=mode) as tar:
-        for name, content in files.items():
-            header = tarfile.TarInfo(name)
-            header.size = len(content)
-            tar.addfile(header, io.BytesIO(content))
-    return buffer.getvalue()
-
-
-def write(path, files):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.suffix == ".zip":
-        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-            for name, content in files.items():
-                archive.writestr(name, content)
-    else:
-        path.write_bytes(tar_of(files, "w" if path.suffix == ".tar" else f"w:{path.suffix[1:]}"))
-    return path
+from vit.vision.sources.find import find_images
+from vit.vision.sources.splits import find_splits
 
 
 def write_parquet(path, pairs, classes):
@@ -75,16 +38,20 @@ def write_parquet(path, pairs, classes):
 @pytest.mark.parametrize("prefix", ["", "./", "my/colours/"])
 def test_an_archive_is_the_same_dataset_as_its_folder(tmp_path, colours, name, prefix):
     clutter = dict.fromkeys(["__MACOSX/red/1.png", "red/._1.png", "README", "red/0.json"], b"[")
-    archive = write(tmp_path / name, dict(reversed((members(colours, prefix) | clutter).items())))
+    archive = write_archive(
+        tmp_path / name, dict(reversed((members(colours, prefix) | clutter).items()))
+    )
     assert contents(archive) == contents(colours)
     assert find_images(archive).fingerprint() == find_images(colours).fingerprint()
     assert find_images(archive).path(0) == f"{archive / prefix}/blue/0.png"
 
 
 def test_every_command_reads_an_archive(tmp_path, photos, pretrained, finetuned, colours_val):
-    vitmae.pretrain(data=write(tmp_path / "a.zip", members(photos)), out=tmp_path / "run", **tiny())
+    vitmae.pretrain(
+        data=write_archive(tmp_path / "a.zip", members(photos)), out=tmp_path / "run", **tiny()
+    )
     assert losses(tmp_path / "run") == losses(pretrained)
-    archive = write(tmp_path / "val.tar", members(colours_val))
+    archive = write_archive(tmp_path / "val.tar", members(colours_val))
     assert vitmae.evaluate(finetuned, archive) == vitmae.evaluate(finetuned, colours_val)
     for call in (vitmae.reconstruct, vitmae.visualize):
         assert call(pretrained, archive) == call(pretrained, colours_val)
@@ -95,7 +62,9 @@ def test_every_command_reads_an_archive(tmp_path, photos, pretrained, finetuned,
 
 @pytest.mark.parametrize("name", ["all.tar", "all.zip"])
 def test_splits_inside_an_archive(tmp_path, colours, colours_val, name):
-    archive = write(tmp_path / name, members(colours, "train/") | members(colours_val, "val/"))
+    archive = write_archive(
+        tmp_path / name, members(colours, "train/") | members(colours_val, "val/")
+    )
     assert contents(archive / "val") == contents(colours_val)
     assert list(map(len, find_splits(str(archive), str(archive / "val")))) == [30, 6]
     with pytest.raises(UserError, match="splits, not classes"):
@@ -109,7 +78,9 @@ def test_imagenets_tar_of_tars_whole_or_unpacked_once(tmp_path, colours, outer):
     tars = {f"{folder.name}.tar": tar_of(members(folder)) for folder in colours.iterdir()}
     for name, content in {} if outer else tars.items():
         (tmp_path / name).write_bytes(content)
-    assert contents(write(tmp_path / outer, tars) if outer else tmp_path) == contents(colours)
+    assert contents(write_archive(tmp_path / outer, tars) if outer else tmp_path) == contents(
+        colours
+    )
 
 
 def test_imagenets_flat_validation_folder_with_kaggles_csv(tmp_path, colours):
@@ -139,7 +110,7 @@ def test_shards_that_webdataset_wrote(tmp_path, colours, pattern):
 
 def test_shards_without_labels_are_not_taken_for_classes(tmp_path, photos):
     for number in range(2):
-        write(tmp_path / f"images_part{number}.tar", members(photos))
+        write_archive(tmp_path / f"images_part{number}.tar", members(photos))
     assert len(find_images(tmp_path)) == 40
     with pytest.raises(UserError, match="no label"):
         contents(tmp_path)
@@ -163,10 +134,12 @@ def test_hugging_face_parquet(tmp_path, colours):
 def test_imagenets_classes_agree_as_names_numbers_and_wordnet_ids(tmp_path, photos):
     image, names = (photos / "000.png").read_bytes(), ["tench, Tinca tinca", *999 * ["crane"]]
     write_parquet(tmp_path / "val.parquet", [(134, image), (517, image)], names)
-    write(tmp_path / "val.tar", {"a.png": image, "a.cls": b"134", "b.png": image, "b.cls": b"517"})
+    write_archive(
+        tmp_path / "val.tar", {"a.png": image, "a.cls": b"134", "b.png": image, "b.cls": b"517"}
+    )
     assert [label for label, _ in contents(tmp_path / "val.parquet")] == ["n02012849", "n03126707"]
     for name in ("val.parquet", "val.tar"):
-        assert read_labels(find_images(tmp_path / name), names).numbers.tolist() == [134, 517]
+        assert read_labels(find_images(tmp_path / name), names).values.tolist() == [134, 517]
 
 
 @pytest.mark.parametrize(
@@ -191,13 +164,13 @@ def test_a_csv_as_spreadsheets_save_it(tmp_path, colours, header, row, encoding)
     ("text", "message"),
     [
         ("a.png,grün\n", "line 1 .* CSV UTF-8"),
-        ("id,label\na,cat\n", "no column of image files"),
+        ("id,label\nx,cat\n", "no column of image files"),
         ("a.png,cat\nb,dog\n", "line 2: 'b' is not"),
         ("path,label\na.png,cat\na.png,big, red dog\n", "line 3 has too many cells"),
-        ("b.png,cat\n", "relative to its own folder"),
+        ("b.png,cat\n", "--table.images"),
         ("a.png,cat\rb.png,Cat.\r", "'Cat.' and 'cat'"),
-        ("a.png,cat\nb.png,\n", "has no label"),
-        ("a.png,cat,Ann\nb.png,cat,Ann\n", "has no label"),
+        ("a.png,-1\nb.png,0\n", "--table.unlabelled"),
+        ("a.png,cat,Ann\nb.png,cat,Bo\nc.png,dog,Bo\n", "--table.label 2"),
         ("a.png,cat\na.png,dog\n", "two labels"),
         ("a.png,cat,train\nb.png,dog,Test\n", "has the splits test, train"),
     ],
@@ -230,7 +203,10 @@ def test_a_csv_with_ids_and_splits(tmp_path, colours):
 @pytest.mark.parametrize(("data", "val"), [("*.zip", "part-2.zip"), ("", "part-{2..2}.zip")])
 def test_shards_that_are_held_out_are_not_trained_on(tmp_path, photos, data, val):
     for number in range(3):
-        write(tmp_path / f"part-{number}.zip", members(photos))
+        write_archive(
+            tmp_path / f"part-{number}.zip",
+            {k: v + bytes(number) for k, v in members(photos).items()},
+        )
     assert list(map(len, find_splits(str(tmp_path / data), str(tmp_path / val)))) == [40, 20]
 
 
@@ -242,7 +218,7 @@ def serve(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
     def offer(files):
-        digest = hashlib.md5(write(tmp_path / "set.tar.gz", files).read_bytes()).hexdigest()
+        digest = hashlib.md5(write_archive(tmp_path / "set.tar.gz", files).read_bytes()).hexdigest()
         return f"http://127.0.0.1:{server.server_port}/set.tar.gz", digest
 
     yield offer
@@ -282,7 +258,7 @@ def test_imagenette_by_name(serve, monkeypatch):
 @pytest.mark.parametrize("name", ["a.tar", "a.tar.gz", "a.zip"])
 @pytest.mark.parametrize("kept", [0, 2048, 2900])
 def test_an_archive_that_is_cut_short_is_refused(tmp_path, colours, name, kept):
-    archive = write(tmp_path / name, members(colours))
+    archive = write_archive(tmp_path / name, members(colours))
     archive.write_bytes(archive.read_bytes()[:kept])
     with pytest.raises(UserError, match="damaged or cut short"):
         find_images(archive)
@@ -293,7 +269,7 @@ def test_members_write_nothing_outside_and_huge_ones_are_not_read(tmp_path, name
     monkeypatch.setattr(archives, "MAX_FILE_BYTES", 99)
     monkeypatch.setattr("vit.vision.sources.index.MAX_FILE_BYTES", 99)
     hostile = {"../../up.png": b"1", f"{tmp_path}/absolute.png": b"2", "huge.png": bytes(100)}
-    pack = vitmae.pack(write(tmp_path / name, hostile), tmp_path / "deep/er/pack")
+    pack = vitmae.pack(write_archive(tmp_path / name, hostile), tmp_path / "deep/er/pack")
     assert not list(tmp_path.rglob("*.png"))
     with tarfile.open(pack / "shard-000000.tar") as shard:
         assert sorted(m.size for m in shard if m.name.endswith(".png")) == [0, 1, 1]
@@ -303,4 +279,4 @@ def test_members_write_nothing_outside_and_huge_ones_are_not_read(tmp_path, name
 def test_a_changed_archive_is_read_anew(tmp_path, colours, colours_val):
     for name in ("a.tar", "a.zip"):
         for folder in (colours, colours_val):
-            assert contents(write(tmp_path / name, members(folder))) == contents(folder)
+            assert contents(write_archive(tmp_path / name, members(folder))) == contents(folder)

@@ -46,7 +46,7 @@ def test_the_index_finds_every_sample(tmp_path, seed):
         (files.name(n), open_location(files.location(n)).read(), files.stated_label(n))
         for n in range(len(files))
     ]
-    assert found == sorted(samples, key=lambda sample: sample.name)
+    assert found == [sample[:3] for sample in sorted(samples, key=lambda sample: sample.name)]
 
 
 def test_a_pack_is_the_same_dataset_and_webdataset_reads_it(tmp_path, colours):
@@ -98,7 +98,7 @@ def test_other_files_and_other_packs_are_not_overwritten(tmp_path, colours, phot
     [
         ("shard-000001.tar", lambda data: data[:-1], "missing or cut short"),
         ("index.npz", lambda data: data.replace(b"blue", b"glue"), "damaged"),
-        ("pack.json", lambda data: data.replace(b'version": 1', b'version": 2'), "Upgrade"),
+        ("pack.json", lambda data: data.replace(b'version": 2', b'version": 3'), "Upgrade"),
     ],
 )
 def test_a_damaged_or_newer_pack_is_refused(tmp_path, colours, name, change, message):
@@ -152,7 +152,9 @@ def test_check_reports_counts_classes_sizes_and_each_bad_file(tmp_path):
         "channels": {"3": 3, "13": 1},
         "sizes": {"smallest": [9, 8], "median": [40, 30], "largest": [99, 70]},
     }
-    said = subprocess.check_output(command("check", "--data", tmp_path), text=True)
+    done = subprocess.run(command("check", "--data", tmp_path), capture_output=True, text=True)
+    said = done.stdout
+    assert done.returncode == 1
     assert "99×70" in said and "cut.jpg: " in said
 
 

@@ -1,4 +1,4 @@
-"""Plain text as one stream of token ids, cut into sequences. Shapes: B batch, T tokens."""
+"""Plain text is one stream of token ids, cut into sequences. Shapes: B batch, T tokens."""
 
 import zlib
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ class PlainText:
 
     def lines(self) -> Iterator[str]:
         # Files that were joined with `cat` have byte-order special_tokens inside.
-        return (line.lstrip("\ufeff") for line in read_lines(self.path, self.encoding))
+        return (line.lstrip("\ufeff") for line in read_lines(self.path, self.encoding, wrap=True))
 
     def vocabulary(self, size: int, masked: bool) -> Vocabulary:
         def make(path: Path) -> None:
@@ -45,7 +45,7 @@ class PlainText:
         return Vocabulary(cached("vocabulary", (self._key, size, masked), make).read_bytes())
 
     def ids(self, vocabulary: Vocabulary, masked: bool) -> tuple[Ids, NDArray[np.int64]]:
-        """The stream, and how often each token is in it."""
+        """Return the stream, and how often each token is in it."""
         id_type = np.min_scalar_type(len(vocabulary) - 1)
 
         def make(folder: Path) -> None:

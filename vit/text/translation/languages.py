@@ -1,4 +1,4 @@
-"""What a language's code implies."""
+"""This module knows what a language's code implies."""
 
 import re
 
@@ -6,9 +6,11 @@ import re
 ALIASES = [
     "ar ara arabic",
     "cs ces cze czech",
+    "da dan danish dansk",
     "de deu ger german deutsch",
     "en eng english englisch 英文 英语",
     "es spa spanish español",
+    "fi fin finnish suomi",
     "fr fra fre french français",
     "hi hin hindi",
     "it ita italian italiano",
@@ -19,6 +21,7 @@ ALIASES = [
     "pt por portuguese português",
     "ro ron rum romanian",
     "ru rus russian русский",
+    "sv swe swedish svenska",
     "tr tur turkish",
     "uk ukr ukrainian",
     "vi vie vietnamese",
@@ -29,6 +32,6 @@ UNSPACED = {"zh", "ja"}  # no space follows a sentence
 
 
 def language_of(name: str) -> str:
-    """`zh` for zh-CN, zho_Hans or Chinese."""
+    """Return `zh` for zh-CN, zho_Hans or Chinese."""
     stem = re.split(r"[-_ ]", name.strip().casefold())[0]
     return CODES.get(stem, stem)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from vit.errors import require
 from vit.fields import overriding, require_same
+from vit.tables import PairColumns
 from vit.text.config import with_options
 from vit.train.config import RunConfig
 
@@ -32,12 +33,13 @@ class TranslationConfig(RunConfig):
         smoothing: Label smoothing.
     """
 
-    FREE_SETTINGS = (*RunConfig.FREE_SETTINGS, "encoding")
+    FREE_SETTINGS = (*RunConfig.FREE_SETTINGS, "encoding", "table")
 
     source: str | None = None
     target: str | None = None
     encoding: str = "utf-8"
     smoothing: float = 0.1
+    table: PairColumns = field(default_factory=PairColumns)
     model: TranslatorOptions = field(default_factory=TranslatorOptions)
 
     def __post_init__(self) -> None:

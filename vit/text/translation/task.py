@@ -13,8 +13,10 @@ from vit.data.dataset import Batch, Indices, Tensors
 from vit.data.evaluator import Evaluator
 from vit.data.samplers import Sampler, TokenBatchSampler
 from vit.errors import UserError, require
+from vit.files import digest_of
 from vit.store.models import read_model
 from vit.store.names import TOKENIZER
+from vit.tables import with_columns
 from vit.text.loss import token_loss
 from vit.text.task import TextTask, kept_file
 from vit.train.start import Result, train
@@ -143,7 +145,8 @@ def evaluate(
     for given, known in zip(map(language_of, (source, target)), map(language_of, own), strict=True):
         is_other = (target, source) == own or (given != known and {given, known} <= CODES.keys())
         require(not is_other, f"This model translates from {own[0]} to {own[1]} only.")
-    val = HeldOut(ParallelText(data, source, target, options.encoding), translator)
+    (text := ParallelText(data, source, target, options.encoding)).describe()
+    val = HeldOut(text, translator)
     task = Translation(
         translator, val.corpus, val, search=options.search, tokenize=options.tokenize
     )
@@ -160,10 +163,14 @@ def build_task(config: TranslationConfig) -> Translation:
     init = Translator.from_stored(stored) if stored else None
     shape = config.model.translator(init.config if init else None)
     source, target = config.source or shape.source, config.target or shape.target
-    text = ParallelText(config.data, source, target, config.encoding)
-    held_out = ParallelText(config.val, source, target, config.encoding) if config.val else None
-    if held_out and held_out.paths[0].samefile(text.paths[0]):
-        log("WARNING: --val is the training data itself, so its scores are not held-out ones.")
+    text = ParallelText(with_columns(config.data, config.table), source, target, config.encoding)
+    held_out = None
+    if config.val:
+        held_out = ParallelText(
+            with_columns(config.val, config.table), source, target, config.encoding
+        )
+        _keep_apart(text, held_out)
+    text.describe()
     tokenizer = init.tokenizer if init else _tokenizer_for(config, text, shape.vocabulary)
     corpus = cached_corpus(text, tokenizer, shape.max_length)
     first, second = map(tokenizer.decode, corpus.pair(0))
@@ -181,6 +188,18 @@ def build_task(config: TranslationConfig) -> Translation:
     return Translation(
         translator, corpus, val, config.smoothing, origin=stored.fingerprint() if stored else None
     )
+
+
+def _keep_apart(text: ParallelText, held_out: ParallelText) -> None:
+    held_out.share_order_with(text)
+    text.share_order_with(held_out)
+    held_out.describe()
+    if list(map(digest_of, held_out.paths)) == list(map(digest_of, text.paths)):
+        log("WARNING: --val is the training data itself, so its scores are not held-out ones.")
+    else:
+        text.held_out = frozenset(
+            (source, target) for _, source, target in held_out.pairs(Dropped())
+        )
 
 
 def _tokenizer_for(config: TranslationConfig, text: ParallelText, size: int) -> Tokenizer:

@@ -1,4 +1,4 @@
-"""Smaller copies of photos, for packs."""
+"""This module makes smaller copies of photos, for packs."""
 
 import io
 from contextlib import suppress
@@ -11,7 +11,7 @@ QUALITY = 92
 
 
 def downsized(content: bytes, short_side: int) -> bytes:
-    """An upright JPEG. What is small, damaged, or more than a JPEG holds, stays as it is."""
+    """Return an upright JPEG. What is small, damaged, or more than a JPEG holds stays as it is."""
     with suppress(Unreadable, OSError):
         found = describe(content)
         scale = short_side / min(found.width, found.height)

@@ -1,4 +1,4 @@
-"""A short cut for the commonest case: a crop of an ordinary, upright JPEG, as RGB.
+"""This is a short cut for the commonest case: a crop of an ordinary, upright JPEG, as RGB.
 
 It gives the very pixels that Pillow would. It saves Pillow's reading of the header, its copies
 between its own layout and an array's, and the decoding of the rows below the crop.
@@ -11,9 +11,12 @@ import simplejpeg
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
+from .profiles import is_srgb
+
 START_OF_IMAGE, END_OF_IMAGE = b"\xff\xd8", b"\xff\xd9"
 FRAME_MARKERS = (0xC0, 0xC1, 0xC2)  # baseline, extended and progressive
 METADATA_MARKER = 0xE1  # EXIF or XMP
+PROFILE_MARKER = 0xE2
 SCAN_MARKER = 0xDA
 CHROMA_ROWS = 2  # upsampled colour depends on this many rows further down
 MAX_BYTES = 2**26  # the file is read whole
@@ -34,7 +37,7 @@ class PlainJpeg:
 
 
 def open_plain(file: BinaryIO) -> PlainJpeg | None:
-    """None for a file with anything odd about it, such as a missing end. Moves in `file`."""
+    """Return None for a file with anything odd, such as a missing end. This moves in `file`."""
     if file.read(2) != START_OF_IMAGE or file.seek(0, 2) > MAX_BYTES:
         return None
     file.seek(0)
@@ -43,6 +46,12 @@ def open_plain(file: BinaryIO) -> PlainJpeg | None:
     while at + 9 < len(data) and data[at] == 0xFF:
         marker, end = data[at + 1], at + 2 + int.from_bytes(data[at + 2 : at + 4])
         if marker == METADATA_MARKER and _may_turn(bytes(data[at + 4 : end])):
+            break
+        if (
+            marker == PROFILE_MARKER
+            and data[at + 4 : at + 7] == b"ICC"
+            and not is_srgb(bytes(data[at:end]))
+        ):
             break
         if marker in FRAME_MARKERS:
             frame = at

@@ -1,20 +1,25 @@
 """This module carries trained weights over to another image size or channel count."""
 
+from dataclasses import asdict, replace
+
 from vit.data.dataset import Tensors
+from vit.store.stored import Stored
 from vit.vision.config import ViTConfig
 from vit.vision.model import stretch_table
 
 
-def adapt_encoder(tensors: Tensors, old: ViTConfig, new: ViTConfig) -> Tensors:
-    """`tensors` are named as in a `ViT`."""
-    kernel = tensors["patch_embed.proj.weight"]  # [D, C, P, P]
-    if new.channels != old.channels:
-        # Shared out evenly, so that a grey picture gives the response that it gave before.
-        kernel = kernel.sum(1, keepdim=True).repeat(1, new.channels, 1, 1) / new.channels
-    return adapt_positions(tensors, old, new) | {"patch_embed.proj.weight": kernel}
+def adapted(stored: Stored, new: ViTConfig) -> Stored:
+    tensors = adapt_tensors(stored.tensors, ViTConfig(**stored.config["encoder"]), new)
+    return replace(stored, config=stored.config | {"encoder": asdict(new)}, tensors=tensors)
 
 
-def adapt_positions(tensors: Tensors, old: ViTConfig, new: ViTConfig) -> Tensors:
-    if "pos_embed" not in tensors:
-        return tensors
-    return tensors | {"pos_embed": stretch_table(tensors["pos_embed"], old.grid, new.grid)}
+def adapt_tensors(tensors: Tensors, old: ViTConfig, new: ViTConfig) -> Tensors:
+    result = dict(tensors)
+    for name, tensor in tensors.items():
+        if name.endswith("pos_embed") and tensor.shape[1] == 1 + old.patches:
+            result[name] = stretch_table(tensor.float(), old.grid, new.grid)
+        elif name.endswith("patch_embed.proj.weight") and new.channels != old.channels:
+            # Shared out evenly, so that a grey picture gives the response that it gave before.
+            grey = tensor.float().sum(1, keepdim=True)
+            result[name] = grey.repeat(1, new.channels, 1, 1) / new.channels
+    return result

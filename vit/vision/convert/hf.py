@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from vit.console import log
@@ -18,12 +19,16 @@ from vit.store.names import CONFIG, PREPROCESSOR, WEIGHTS
 from vit.store.stored import Stored
 from vit.vision.config import Interpolation, ViTConfig
 from vit.vision.heads import Classifier, Encoder, encoder_of
-from vit.vision.sources.classes import unnamed_classes
 
-from .state_dict import USE_ONNX, expressible, in_our_layout, their_names
+from .state_dict import USE_ONNX, classes_of, expressible, extras_of, in_our_layout, their_names
 
 ACTIVATIONS = ("gelu", "relu")
 PILLOW_FILTERS: dict[Interpolation, int] = {"bilinear": 2, "bicubic": 3}
+PROBLEM_TYPES = {
+    "classification": "single_label_classification",
+    "multi_label": "multi_label_classification",
+    "regression": "regression",
+}
 SETTINGS = {
     "width": "hidden_size",
     "depth": "num_hidden_layers",
@@ -70,11 +75,16 @@ def read(stored: Stored, usual_statistics: float | tuple[()] = 0.5) -> Stored:
         mlp_ratio=theirs["intermediate_size"] / theirs["hidden_size"],
         **_read_preprocessing(theirs, usual_statistics),
     )
-    config: dict[str, Any] = {"encoder": asdict(encoder)}
+    config: dict[str, Any] = {"encoder": asdict(encoder) | theirs.get("vitmae", {})}
     if "head.weight" in tensors or "ViTForImageClassification" in theirs.get("architectures", ()):
         labels = theirs.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}  # their default
         names = [labels[str(index)] for index in range(len(labels))]
-        config["classes"] = unnamed_classes(len(names)) if names[0] == "LABEL_0" else names
+        config["classes"] = classes_of(stored, len(names)) if names[0] == "LABEL_0" else names
+        # With no problem type, transformers takes one output for a regression.
+        usual = "regression" if len(names) == 1 else "classification"
+        config["task"] = {v: k for k, v in PROBLEM_TYPES.items()}.get(
+            theirs.get("problem_type", ""), usual
+        )
     return in_our_layout(stored, config, tensors)
 
 
@@ -82,6 +92,11 @@ def _read_preprocessing(config: dict[str, Any], default: Any) -> dict[str, Any]:
     channels = config["num_channels"]
     processor = config.get("preprocessor", {})
     mean, std = processor.get("image_mean", default), processor.get("image_std", default)
+    if not processor:
+        log(
+            "The model has no preprocessor_config.json. Taking its library's usual mean and std; "
+            "--model.mean and --model.std state them."
+        )
     if not processor.get("do_normalize", True):
         mean, std = 0.0, 1.0
     size, crop = processor.get("size"), processor.get("crop_size")
@@ -131,6 +146,7 @@ def write(model: Encoder, folder: Path) -> None:
         description |= {"architectures": ["ViTModel"], "pooler_act": "linear"}
         tensors["pooler.dense.weight"] = torch.eye(config.width)
         tensors["pooler.dense.bias"] = torch.zeros(config.width)
+    description |= extras_of(config)
     folder.mkdir()
     for name, content in ((CONFIG, description), (PREPROCESSOR, _processor(config))):
         (folder / name).write_text(json.dumps(content, indent=2) + "\n")
@@ -141,6 +157,7 @@ def _as_classifier(model: Classifier, description: dict[str, Any], tensors: Tens
     classes = model.config.classes
     description["id2label"] = dict(enumerate(classes))
     description["label2id"] = {name: index for index, name in enumerate(classes)}
+    description["problem_type"] = PROBLEM_TYPES[model.config.task]
     description["architectures"] = ["ViTForImageClassification"]
     if model.config.pool == "mean":
         require(
@@ -172,6 +189,10 @@ def _processor(config: ViTConfig) -> dict[str, Any]:
     keeps_aspect = config.fit == "crop" and height == width
     if config.fit == "crop" and not keeps_aspect:
         log("transformers has no crop for oblong inputs: its processor will stretch images.")
+    mean, std = np.array(config.mean), np.array(config.std)
+    if config.value_range:  # so that their processor takes the raw values
+        low, high = np.array(config.value_range).T
+        mean, std = low + mean * (high - low), std * (high - low)
     return {
         "image_processor_type": "BitImageProcessor",  # one that can both resize and crop
         "do_resize": True,
@@ -179,9 +200,9 @@ def _processor(config: ViTConfig) -> dict[str, Any]:
         "resample": PILLOW_FILTERS[config.interpolation],
         "do_center_crop": True,
         "crop_size": {"height": height, "width": width},
-        "do_convert_rgb": config.channels == 3,
-        "do_rescale": True,
+        "do_convert_rgb": config.channels == 3 and not config.value_range,
+        "do_rescale": not config.value_range,
         "do_normalize": True,
-        "image_mean": config.mean,
-        "image_std": config.std,
+        "image_mean": mean.tolist(),
+        "image_std": std.tolist(),
     }

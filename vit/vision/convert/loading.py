@@ -1,24 +1,42 @@
 """This module builds our models from any stored ViT."""
 
-from dataclasses import fields, replace
-from typing import Any
+from dataclasses import fields
+from pathlib import Path
 
 from vit.errors import require
 from vit.inputs import ModelSource, is_path
+from vit.lines import read_lines, tidy
 from vit.store.models import load_model, read_model
 from vit.store.stored import Stored
 from vit.vision.config import ClassifierConfig, Pool, ViTConfig, ViTOptions
 from vit.vision.heads import Classifier, encoder_of
 from vit.vision.model import ViT
 
-from .adapt import adapt_encoder
+from .adapt import adapted
 
 
-def read_vit(model: ModelSource) -> Stored:
-    stored = read_model(model)
+def read_vit(model: ModelSource, options: ViTOptions | None = None) -> Stored:
+    """`options` fill in what another library's file does not state."""
+    stated = {
+        name: value for name, value in vars(options or ViTOptions()).items() if value is not None
+    }
+    stored = read_model(model, stated)
     kind = stored.config["kind"]
     require("encoder" in stored.config, f"{stored.name} is a {kind}, and takes no images.")
+    if names := stated.get("classes"):
+        if isinstance(names, str):
+            names = list(filter(None, map(tidy, read_lines(Path(names).expanduser()))))
+        count = len(stored.config.get("classes", ()))
+        require(
+            len(names) == count, f"--model.classes has {len(names)} names, and the model {count}."
+        )
+        stored.config["classes"] = list(map(str, names))
     return stored
+
+
+def with_options(model: ModelSource, options: ViTOptions) -> Stored:
+    stored = read_vit(model, options)
+    return adapted(stored, options.encoder(ViTConfig(**stored.config["encoder"])))
 
 
 def load_encoder(model: ModelSource) -> tuple[ViT, Pool]:
@@ -30,17 +48,11 @@ def load_encoder(model: ModelSource) -> tuple[ViT, Pool]:
     return encoder_of(loaded), loaded.config.pool if isinstance(loaded, Classifier) else "cls"
 
 
-def encoder_from(stored: Stored, options: ViTOptions | None = None, **changes: Any) -> ViT:
-    """Build the encoder of any kind of model, adapted to another size or channels if asked."""
-    old = ViTConfig(**stored.config["encoder"])
-    encoder = stored.build(
-        lambda: ViT(old), "" if stored.config["kind"] == "encoder" else "encoder."
-    )
-    new = replace(options.encoder(old) if options else old, **changes)
-    if new == old:
-        return encoder
-    return Stored(stored.name, {}, adapt_encoder(encoder.state_dict(), old, new)).build(
-        lambda: ViT(new)
+def encoder_from(stored: Stored) -> ViT:
+    """Build the encoder of any kind of model."""
+    config = ViTConfig(**stored.config["encoder"])
+    return stored.build(
+        lambda: ViT(config), "" if stored.config["kind"] == "encoder" else "encoder."
     )
 
 

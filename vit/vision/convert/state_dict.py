@@ -11,7 +11,7 @@ import torch
 
 from vit.console import log
 from vit.data.dataset import Tensors
-from vit.errors import UserError, require
+from vit.errors import UserError, require, some
 from vit.fields import require_expressible
 from vit.store.keys import under
 from vit.store.stored import Stored
@@ -20,6 +20,8 @@ from vit.vision.heads import Classifier, Encoder, encoder_of
 from vit.vision.sources.classes import unnamed_classes
 
 USE_ONNX = "Export to onnx."
+PATCH_WEIGHT = "patch_embed.proj.weight"
+TRAINER_FLAGS = {"mean": "mean", "std": "std", "crop_share": "crop_pct"}  # as timm saves them
 HEADS = {size["width"]: size["heads"] for size in SIZES.values()}
 # Their prefix and ours, for all but the encoder's tensors. A linear probe's head has two layers.
 PREFIXES = {
@@ -49,9 +51,21 @@ def in_our_layout(stored: Stored, config: dict[str, Any], tensors: Tensors) -> S
 def expressible(**more: Collection[Any] | None) -> dict[str, Collection[Any] | None]:
     """List the fields of a ViT that every format can express, and `more`."""
     shape = ("width", "depth", "heads", "mlp_ratio", "norm_eps", "patch_size", "norm_after_pool")
-    inputs = ("image_size", "channels", "bit_depth", "mean", "std")
+    inputs = ("image_size", "channels", "bands", "value_range", "bit_depth", "mean", "std")
     view = ("fit", "crop_share", "interpolation")
     return dict.fromkeys((*shape, *inputs, *view)) | {"positions": ("sincos", "learned")} | more
+
+
+def extras_of(config: ViTConfig) -> dict[str, Any]:
+    """Return the entry for what other libraries have no setting for, and tell the user of it."""
+    names = ("bands", "value_range", "bit_depth", "mean", "std")
+    if not (config.bands or config.value_range or config.bit_depth):
+        return {}
+    log(
+        "The model expects each band scaled by its value range onto 0 to 1, before mean and std. "
+        "The export's config.json has the bands and ranges under `vitmae`."
+    )
+    return {"vitmae": {name: getattr(config, name) for name in names}}
 
 
 def their_names(model: Encoder) -> Tensors:
@@ -67,36 +81,92 @@ def their_names(model: Encoder) -> Tensors:
 
 
 def read(stored: Stored) -> Stored:
-    """These files hold no architecture, so it is read off the tensors' shapes."""
-    if "vitmae" in stored.config:  # but our own exports do
+    """These files hold no architecture. What shapes and the user do not state is assumed, aloud."""
+    if "vitmae" in stored.config:  # our own exports do hold it
         return in_our_layout(stored, stored.config["vitmae"], stored.tensors)
-    require(
-        "arch" not in stored.config,
-        f"{stored.name} is a timm training checkpoint, which does not state its preprocessing. "
-        "Load it in timm, and save it as a folder with timm.models._hub.save_for_hf.",
-    )
-    tensors = stored.tensors
-    needed = ("patch_embed.proj.weight", "pos_embed", "blocks.0.mlp.fc1.weight")
-    missing = [name for name in needed if name not in tensors]
+    tensors, stated, assumed = _without_other_heads(stored.name, one_vit(stored)), stored.stated, []
+    missing = [name for name in ("pos_embed", "blocks.0.mlp.fc1.weight") if name not in tensors]
     require(not missing, f"{stored.name} is no ViT that vitmae knows: it lacks {missing}.")
-    width, channels, patch, _ = tensors["patch_embed.proj.weight"].shape
-    side = math.isqrt(tensors["pos_embed"].shape[1] - 1)
-    require(width in HEADS, f"{stored.name} does not say how many heads its width of {width} has.")
+    width, channels, patch, _ = tensors[PATCH_WEIGHT].shape
+    flags = stored.config.get("args")
+    flags = flags if isinstance(flags, dict) else getattr(flags, "__dict__", {})
+    trained_with = {ours: flags.get(theirs) for ours, theirs in TRAINER_FLAGS.items()}
+    known = {name: value for name, value in trained_with.items() if value} | stated
+    if "heads" not in known:
+        require(width in HEADS, f"{stored.name} does not state its heads. Give --model.heads.")
+        assumed.append(f"{HEADS[width]} heads (--model.heads)")
+    patches, size = tensors["pos_embed"].shape[1] - 1, known.get("image_size", 0)
+    size = (size, size) if isinstance(size, int) else tuple(size)
+    if size[0] * size[1] != patches * patch**2:
+        size = (side := math.isqrt(patches) * patch, side)
+        require(
+            side**2 == patches * patch**2,
+            f"{stored.name} has {patches} positions, which are no square grid. Give the size that "
+            "it was trained at, as --model.image_size [height,width].",
+        )
+        assumed.append(f"a square input of {side} px (--model.image_size)")
+    if "activation" not in known:
+        assumed.append("GELU (--model.activation)")
+    if not known.keys() >= {"mean", "std"}:
+        assumed.append("the usual mean and std (--model.mean, --model.std)")
+    if assumed:
+        log(f"{stored.name} does not state all of its settings. Taking {'; '.join(assumed)}.")
     encoder = ViTConfig(
         **stack_shape(tensors, "blocks."),
-        heads=HEADS[width],
+        heads=known.get("heads") or HEADS[width],
         patch_size=patch,
-        image_size=(side * patch, side * patch),
+        image_size=size,
         channels=channels,
         norm_after_pool="fc_norm.weight" in tensors,
+        activation=known.get("activation", "gelu"),
+        crop_share=min(known.get("crop_share", ViTConfig.crop_share), 1),
+        **{name: known[name] for name in ("mean", "std") if len(known.get(name, ())) == channels},
     )
-    if "model" not in stored.config:
-        log(f"{stored.name} does not state its preprocessing. Taking the official MAE's.")
     config: dict[str, Any] = {"encoder": asdict(encoder)}
     if (head := tensors.get("head.1.weight", tensors.get("head.weight"))) is not None:
-        config["classes"] = unnamed_classes(len(head))
+        config["classes"] = classes_of(stored, len(head))
         config["batch_norm"] = "head.0.running_mean" in tensors
+        config["folder_order"] = "natural" if "arch" in stored.config else "alphabetical"
     return in_our_layout(stored, config, tensors)
+
+
+def one_vit(stored: Stored) -> Tensors:
+    """Find the ViT among a trainer's tensors, under whatever prefix."""
+    prefixes = [
+        name.removesuffix(PATCH_WEIGHT) for name in stored.tensors if name.endswith(PATCH_WEIGHT)
+    ]
+    require(prefixes, f"{stored.name} is no ViT that vitmae knows: it lacks {PATCH_WEIGHT}.")
+    if prefixes == [""]:
+        return stored.tensors
+    shown = some([prefix.rstrip(".") for prefix in prefixes])
+    if key := stored.stated.get("key"):
+        prefixes = [prefix for prefix in prefixes if f".{key}." in f".{prefix}"]
+        require(prefixes, f"--model.key is {key}, and {stored.name} has {shown}.")
+    first, *others = (under(prefix, stored.tensors) for prefix in prefixes)
+    require(
+        all(
+            o.keys() == first.keys() and all(map(torch.equal, o.values(), first.values()))
+            for o in others
+        ),
+        f"{stored.name} holds several ViTs: {shown}. Choose one with --model.key.",
+    )
+    log(f"Taking the ViT under {prefixes[0].rstrip('.')} in {stored.name}.")
+    return first
+
+
+def classes_of(stored: Stored, count: int) -> list[str]:
+    """`with_options` puts in the names that the user states."""
+    return [""] * count if "classes" in stored.stated else unnamed_classes(count, stored.name)
+
+
+def _without_other_heads(name: str, tensors: Tensors) -> Tensors:
+    """Self-supervised trainers keep a projection on top, which is no classifier."""
+    head = {key for key in tensors if key.startswith(("head.", "projection", "predictor."))}
+    is_probe = "head.0.running_mean" in head and "head.0.weight" not in head
+    if not head or is_probe or head == {"head.weight", "head.bias"}:
+        return tensors
+    log(f"{name} has a head that is no linear classifier. It is left out: {some(sorted(head), 3)}.")
+    return {key: tensor for key, tensor in tensors.items() if key not in head}
 
 
 def stack_shape(tensors: Tensors, prefix: str) -> dict[str, Any]:

@@ -16,9 +16,16 @@ from vit.store.names import CONFIG, WEIGHTS
 from vit.store.stored import Stored
 from vit.vision.config import ViTConfig
 from vit.vision.heads import Classifier, Encoder, encoder_of
-from vit.vision.sources.classes import unnamed_classes
 
-from .state_dict import USE_ONNX, expressible, in_our_layout, stack_shape, their_names
+from .state_dict import (
+    USE_ONNX,
+    classes_of,
+    expressible,
+    extras_of,
+    in_our_layout,
+    stack_shape,
+    their_names,
+)
 
 TIMM_NORM_EPS = 1e-6
 ACTIVATIONS = ("gelu", "relu")
@@ -59,9 +66,14 @@ def read(stored: Stored) -> Stored:
         interpolation="bilinear" if data.get("interpolation") == "bilinear" else "bicubic",
     )
     require(encoder.depth == len(peer.blocks), f"{stored.name} lacks some of its blocks.")
-    config: dict[str, Any] = {"encoder": asdict(encoder), "pool": POOLS[pool]}
+    config: dict[str, Any] = {
+        "encoder": asdict(encoder) | theirs.get("vitmae", {}),
+        "pool": POOLS[pool],
+    }
     if count := theirs.get("num_classes", data.get("num_classes")):
-        config["classes"] = theirs.get("label_names") or unnamed_classes(count)
+        config["classes"] = theirs.get("label_names") or classes_of(stored, count)
+        config["folder_order"] = "natural"
+        config["task"] = theirs.get("vitmae_task", "classification")
     return in_our_layout(stored, config, tensors)
 
 
@@ -125,6 +137,9 @@ def write(model: Encoder, folder: Path) -> None:
             "classifier": "head",
         },
     } | ({"label_names": classes} if classes else {})
+    description |= extras_of(config)
+    if isinstance(model, Classifier) and model.config.task != "classification":
+        description["vitmae_task"] = model.config.task
     if config.norm_eps != TIMM_NORM_EPS:
         log(
             f"timm's format cannot state this model's LayerNorm eps. For the very same outputs, "

@@ -35,6 +35,7 @@ class RandAugment:
             f"augment.rand_augment should look like rand-m9-mstd0.5-inc1, not {policy}.",
         )
         require(model.channels in (1, 3), "RandAugment needs 1 or 3 channels: set it to null.")
+        require(not model.value_range, "RandAugment needs 8-bit images: set it to null.")
         settings = {
             "img_mean": tuple(min(round(255 * mean), 255) for mean in model.mean),
             "interpolation": Image.Resampling.BICUBIC,

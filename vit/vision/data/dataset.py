@@ -15,6 +15,7 @@ from vit.runtime.generators import generators_restored, seed_generators
 from vit.vision.codecs.images import Unreadable
 from vit.vision.config import CropConfig, ViTConfig
 from vit.vision.sources.classes import Labels
+from vit.vision.sources.contents import sampled_contents
 from vit.vision.sources.index import ImageFiles
 
 from .transforms import UNIFORMS_PER_CROP, centre_crop, random_crop
@@ -25,7 +26,8 @@ MAX_SUBSTITUTES = 50
 class Images:
     """With `crop` it gives random crops, and without it the model's fixed view of each image.
 
-    A batch has `images`, uint8 [B, C, H, W], and `index`, the number of each image's file.
+    A batch has `images` [B, C, H, W], and `index`, the number of each image's file. Images are
+    uint8, or under a value range, normalised floats.
     """
 
     def __init__(
@@ -43,9 +45,15 @@ class Images:
     def fingerprint(self) -> str:
         return self.files.fingerprint()
 
+    def checksums(self) -> list[str]:
+        with generators_restored():
+            seed_generators(0)
+            return sampled_contents(self.files)
+
     def load(self, indices: Indices) -> Batch:
         images = torch.empty(
-            (len(indices), *self.model.image_size, self.model.channels), dtype=torch.uint8
+            (len(indices), *self.model.image_size, self.model.channels),
+            dtype=torch.float32 if self.model.value_range else torch.uint8,
         )
         uniforms = indices.uniform("crop", UNIFORMS_PER_CROP).tolist()
         unreadable: dict[str, str] = {}
@@ -64,6 +72,8 @@ class Images:
             return Batch({}, unreadable)
         if not good.all():
             images, read, indices = images[good.tolist()], read[good], indices[good]
+        if self.model.value_range:
+            images = (images - torch.tensor(self.model.mean)) / torch.tensor(self.model.std)
         tensors = {"images": images.permute(0, 3, 1, 2), "index": torch.from_numpy(read)}
         return Batch(self.complete(tensors, indices), unreadable)
 
@@ -128,7 +138,7 @@ class ImageDataset(Images):
     def complete(self, tensors: Tensors, indices: Indices) -> Tensors:
         if self.labels is None:
             return tensors
-        return tensors | {"labels": torch.from_numpy(self.labels.numbers)[tensors["index"]]}
+        return tensors | {"labels": torch.from_numpy(self.labels.values)[tensors["index"]]}
 
     def __getitem__(self, sample: int) -> Tensors:
         seed = int(torch.randint(2**62, ())) if self.crop else 0
@@ -140,7 +150,7 @@ class ImageDataset(Images):
 
 
 def sample_images(files: ImageFiles, model: ViTConfig, count: int, seed: int) -> Tensor:
-    """Return the fixed views of up to `count` images chosen by `seed`, as uint8 [B, C, H, W]."""
+    """Return the fixed views of up to `count` images chosen by `seed`, as [B, C, H, W]."""
     chosen = np.sort(permutation(seed, "sample", 0, len(files))[:count])
     batch = Images(files, model).load(Indices.of(chosen))
     problems = [f"Left out {path}: {reason}." for path, reason in batch.unreadable.items()]

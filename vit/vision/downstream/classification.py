@@ -12,30 +12,29 @@ from vit.core.inference import optimize_for_inference
 from vit.data.dataset import Tensors
 from vit.data.evaluator import Evaluator, with_autocast
 from vit.inputs import ImageSource
-from vit.store.stored import Stored
-from vit.train.config import RunConfig
 from vit.train.logging.report import data_uri
-from vit.train.task import Task
+from vit.train.resume import description_so_far
 from vit.vision.codecs.images import Unreadable
-from vit.vision.config import ViTOptions
+from vit.vision.config import ViTConfig, ViTOptions
+from vit.vision.convert.adapt import adapted
 from vit.vision.convert.loading import encoder_from, read_vit
 from vit.vision.data.dataset import ImageDataset
-from vit.vision.data.statistics import fit_to_images
+from vit.vision.data.statistics import fitted_for_inference, fitted_for_training
 from vit.vision.data.transforms import centre_crop
 from vit.vision.drawing import to_picture
 from vit.vision.heads import Classifier
 from vit.vision.model import ViT
+from vit.vision.settings import ImageRunConfig
 from vit.vision.sources.classes import read_labels
-from vit.vision.sources.find import find_images, find_splits
+from vit.vision.sources.find import find_images
+from vit.vision.task import ImageTask, splits_of
 
 from .metrics import judge, summarise
 
 THUMBNAIL_SIDE = 128
 
 
-class Classification(Task):
-    unit = "images"
-    is_static = True
+class Classification(ImageTask):
     charts = {"Held-out top-1, %": ["val_top1"], "Held-out top-5, %": ["val_top5"]}
     model: Classifier
 
@@ -63,8 +62,10 @@ class Classification(Task):
 def evaluate(
     model: Classifier, data: ImageSource, evaluator: Evaluator, options: Any
 ) -> dict[str, Any]:
-    files = find_images(data)
-    val = ImageDataset(files, model.config.encoder, None, read_labels(files, model.config.classes))
+    labels = read_labels(find_images(data), model.config.classes, model.config.folder_order)
+    val = ImageDataset(
+        labels.files, fitted_for_inference(model.config.encoder, labels.files), None, labels
+    )
     model = optimize_for_inference(model, evaluator.world.device)
     return Classification(model, val, val).evaluate(with_autocast(evaluator, options.precision))
 
@@ -72,19 +73,19 @@ def evaluate(
 class ClassifierSetUp:
     """The labelled images and the encoder that a run's settings name."""
 
-    def __init__(self, config: RunConfig, options: ViTOptions, **encoder_changes: Any) -> None:
-        self.files, held_out = find_splits(config.data, config.val)
-        self.labels = read_labels(self.files)
-        val_labels = read_labels(held_out, self.labels.classes) if held_out else None
-        self.stored: Stored | None = None
-        if config.init is None:
-            self.encoder = ViT(replace(options.encoder(), **encoder_changes))
+    def __init__(self, config: ImageRunConfig, options: ViTOptions, **encoder_changes: Any) -> None:
+        files, held_out = splits_of(config)
+        self.labels = read_labels(files)
+        self.files = self.labels.files
+        self.stored = None if config.init is None else read_vit(config.init, options)
+        init = ViTConfig(**self.stored.config["encoder"]) if self.stored else None
+        shape = fitted_for_training(options, init, self.files, description_so_far(config.out))
+        shape = replace(shape, **encoder_changes)
+        if self.stored is None:
             log("There is no --init, so the encoder starts from random weights.")
-        else:
-            self.stored = read_vit(config.init)
-            self.encoder = encoder_from(self.stored, options, **encoder_changes)
-        fit_to_images(self.encoder, options, self.files, config.out)
+        self.encoder = encoder_from(adapted(self.stored, shape)) if self.stored else ViT(shape)
         self.origin = self.stored.fingerprint() if self.stored else None
         self.val = None
-        if held_out and val_labels:
-            self.val = ImageDataset(held_out, self.encoder.config, None, val_labels)
+        if held_out:
+            labels = read_labels(held_out, self.labels.classes)
+            self.val = ImageDataset(labels.files, shape, None, labels)

@@ -35,9 +35,12 @@ class Features:
     def fingerprint(self) -> str:
         return self.images.fingerprint()
 
+    def checksums(self) -> list[str]:
+        return self.images.checksums()
+
     def encode(self, model: Classifier, key: object, folder: Path, evaluator: Evaluator) -> None:
         """Fill the file, as far as earlier starts of the run have not for the same `key`."""
-        named = json.dumps([key, str(self.files.root.resolve()), self.fingerprint()])
+        named = json.dumps([key, self.files.status[1], self.fingerprint()])
         path = folder / f"{hashlib.sha256(named.encode()).hexdigest()[:16]}.features"
         draft, world = path.with_suffix(".partial"), evaluator.world
 
@@ -55,7 +58,7 @@ class Features:
             world.on_main(lambda: draft.rename(path))
         self.rows = np.memmap(path, self.row, "r")
         self.labels = np.where(
-            self.rows["read"], cast(Labels, self.images.labels).numbers, UNREADABLE
+            self.rows["read"], cast(Labels, self.images.labels).values, UNREADABLE
         )
 
     def _write_share(self, model: Classifier, path: Path, evaluator: Evaluator) -> None:

@@ -1,4 +1,4 @@
-"""A cheap answer, during pretraining, to whether the encoder is learning anything of use."""
+"""The monitor tells cheaply, during pretraining, whether the encoder learns anything of use."""
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ from vit.data.randomness import permutation
 from vit.vision.config import MonitorConfig, ViTConfig
 from vit.vision.data.dataset import ImageDataset
 from vit.vision.model import ViT
-from vit.vision.sources.classes import read_labels
+from vit.vision.sources.classes import Labels, read_labels
 from vit.vision.sources.find import find_images
 
 from .neighbours import knn_predict, ridge_leave_one_out
@@ -17,17 +17,20 @@ IMAGES_PER_CLASS = 20  # with fewer, most images would have no neighbour of thei
 
 
 class Monitor:
-    """Classifies each of some labelled images by the features of all the others."""
+    """It classifies each of some labelled images by the features of all the others."""
 
     def __init__(self, config: MonitorConfig, model: ViTConfig) -> None:
         files = find_images(config.data or "")
         labels = read_labels(files)
+        files = labels.files
         classes = permutation(0, "monitor", 0, len(labels.classes))
-        kept = np.isin(labels.numbers, classes[: max(config.images // IMAGES_PER_CLASS, 2)])
+        kept = np.isin(labels.values, classes[: max(config.images // IMAGES_PER_CLASS, 2)])
         shuffled = permutation(0, "monitor", 1, len(files))
         chosen = np.sort(shuffled[kept[shuffled]][: config.images])
         files = files.take(chosen)
-        self.images = ImageDataset(files, model, None, read_labels(files))
+        self.images = ImageDataset(
+            files, model, None, Labels(files, labels.classes, labels.values[chosen])
+        )
 
     def metrics(self, encoder: ViT, evaluator: Evaluator) -> dict[str, float]:
         found = evaluator.totals(

@@ -34,6 +34,7 @@ class PaperProbe(Classification):
 
     def prepare(self, evaluator: Evaluator, folder: Path) -> None:
         """Start the running statistics from real features: a short run never forgets 0 and 1."""
+        super().prepare(evaluator, folder)
         norm, encoder = self.model.batch_norm, self.model.encoder
         assert norm and norm.running_mean is not None and norm.running_var is not None
         samples = np.resize(permutation(0, "statistics", 0, len(self.data)), PRIMING_IMAGES)
@@ -88,6 +89,7 @@ class QuickProbe(Classification):
         self.register_buffer("selects", selects, persistent=False)
 
     def prepare(self, evaluator: Evaluator, folder: Path) -> None:
+        super().prepare(evaluator, folder)
         key = [self.origin or self.seed, self.model.description()]
         with evaluating(self):
             for features in filter(None, (self.data, self.val)):

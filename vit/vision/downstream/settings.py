@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from vit.errors import require
-from vit.train.config import RunConfig
 from vit.vision.config import CropConfig, Pool, ViTOptions
+from vit.vision.settings import ImageRunConfig
 
 
 @dataclass(kw_only=True)
@@ -56,7 +56,7 @@ class FinetuneOptions(ViTOptions):
 
 
 @dataclass(kw_only=True)
-class FinetuneConfig(RunConfig):
+class FinetuneConfig(ImageRunConfig):
     """Fine-tune a classifier on class folders"""
 
     model: FinetuneOptions = field(default_factory=FinetuneOptions)
@@ -75,7 +75,7 @@ class ProbeOptions(ViTOptions):
 
 
 @dataclass(kw_only=True)
-class ProbeConfig(RunConfig):
+class ProbeConfig(ImageRunConfig):
     """Train a linear classifier on a frozen encoder
 
     Args:

@@ -1,13 +1,14 @@
-"""Decodes every image of a dataset, and says what it found. Imports no torch."""
+"""This module decodes every image of a dataset, and says what it found. It imports no torch."""
 
 from collections import Counter
 from typing import Any
 
 import numpy as np
 
+from vit.console import log
 from vit.parallel import map_in_threads
 from vit.progress import progress_bar
-from vit.vision.codecs.images import Description, Unreadable, describe, read_image
+from vit.vision.codecs.images import Description, Unreadable, describe, read_values
 
 from .classes import label_of
 from .index import ImageFiles
@@ -17,16 +18,20 @@ def check(files: ImageFiles, workers: int | None = None) -> dict[str, Any]:
     def inspect(index: int) -> Description | str:
         try:
             found = describe(files.location(index))
-            read_image(files.location(index), channels=found.channels)
+            read_values(files.location(index))
         except Unreadable as error:
             return str(error)
         return found
 
+    if files.label_doubt:
+        log(files.label_doubt)
     classes, formats, channels = Counter[str | None](), Counter[str](), Counter[str]()
     sizes, bad = np.zeros((len(files), 2), np.int32), []
     with progress_bar("Checking", len(files)) as advance:
         for index, found in enumerate(
-            map_in_threads(inspect, range(len(files)), workers, lambda _: 0)
+            map_in_threads(
+                inspect, range(len(files)), 1 if files.is_in_memory else workers, lambda _: 0
+            )
         ):
             classes[label_of(files, index)] += 1
             if isinstance(found, str):

@@ -1,41 +1,52 @@
-"""Each image's class, matched to a model's classes by name."""
+"""This module gives each image's class, and matches it to a model's classes by name."""
 
 import re
 import unicodedata
-from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vit.console import log
-from vit.errors import UserError, require
+from vit.errors import UserError, require, some
 
 from . import imagenet
 from .index import ImageFiles
 from .names import SPLITS
 
+MAX_NUMERIC_CLASSES = 10  # more fractions than this are measurements
+NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Labels:
+    files: ImageFiles  # those that have a label
     classes: list[str]
-    numbers: NDArray[np.int64]  # of each file's class
+    values: NDArray[Any]  # each file's class number; or its row of numbers, or of 0s and 1s
 
 
 def label_of(files: ImageFiles, index: int) -> str | None:
-    """The label that the source states, or else the top folder."""
-    if files.labels is not None:
+    """Return the label that the source states, or else the top folder."""
+    if files.labels is not None or files.label_doubt:
         return files.stated_label(index)
     folder, inside, _ = files.name(index).partition("/")
-    return folder if inside else None
+    return folder if inside and folder else None
 
 
-def read_labels(files: ImageFiles, classes: list[str] | None = None) -> Labels:
-    """They are numbered as in `classes`, or else sorted."""
-    found, places = _own_labels(files)
-    # macOS spells accented names in another way than other systems do.
-    names = [unicodedata.normalize("NFC", name) for name in found]
-    are_numbers = files.labels is not None and all(name.isdecimal() for name in names)
+def read_labels(
+    files: ImageFiles,
+    classes: list[str] | None = None,
+    order: str = "alphabetical",
+    is_stated: bool = False,
+) -> Labels:
+    """Number the classes as in `classes`, or else sorted.
+
+    `order` is how the library that trained a head with no class names sorts folders. Labels that
+    look like measurements or sets are refused, unless the task `is_stated` by the user.
+    """
+    files, names, places = labels_in_use(files)
+    are_numbers = all(name.isdecimal() for name in names)
     if classes is None:
         require(
             not {name.lower() for name in names} <= SPLITS,
@@ -43,55 +54,111 @@ def read_labels(files: ImageFiles, classes: list[str] | None = None) -> Labels:
             f"such as {files.root / names[0]}.",
         )
         require(len(names) > 1, f"{files.root} needs two or more class folders or labels.")
-        classes = sorted(set(names), key=int if are_numbers else str)
-    numbers = _numbers_in(classes, names, are_numbers)
+        if files.labels is not None and not is_stated:
+            _require_plain_classes(names)
+        classes = sorted(set(names), key=int if are_numbers and files.labels is not None else str)
+    numbers = _numbers_in(classes, names, are_numbers, files.labels is not None, order)
     unknown = [name for name in names if name not in numbers]
     require(
         not unknown,
-        f"{files.root} has classes that the model lacks: {_some(unknown)}. "
-        f"The model has {_some(classes)}.",
+        f"{files.root} has classes that the model lacks: {some(unknown)}. "
+        f"The model has {some(classes)}.",
     )
-    return Labels(classes, np.array([numbers[name] for name in names])[places])
+    counts = sorted(zip(np.bincount(places).tolist(), names, strict=True), key=lambda two: -two[0])
+    shown = some([f"{name} ({count:,})" for count, name in counts], 8)
+    log(f"{len(names):,} classes{' by folder' if files.labels is None else ''}: {shown}.")
+    return Labels(files, classes, np.array([numbers[name] for name in names])[places])
 
 
-def unnamed_classes(count: int) -> list[str]:
-    """For a head whose file names no classes: ImageNet's if there are 1,000, and else numbers."""
+def labels_in_use(files: ImageFiles) -> tuple[ImageFiles, list[str], NDArray[np.integer]]:
+    """Return the images that have a label, the labels, and each image's place among those."""
+    if files.label_doubt:
+        raise UserError(files.label_doubt)
+    if files.labels is not None:
+        names, numbers = files.classes, files.labels
+    else:
+        found: dict[str, int] = {"": -1}
+        folders = (name[: max(name.find("/"), 0)] for name in files.names())
+        numbers = np.fromiter((found.setdefault(f, len(found) - 1) for f in folders), np.int32)
+        names = list(found)[1:]
+    if not (is_labelled := numbers >= 0).all():
+        hint = (
+            f" Put Kaggle's {imagenet.SOLUTION} beside it."
+            if imagenet.is_flat_validation(files)
+            else ""
+        )
+        example = files.path(int(numbers.argmin()))
+        require(is_labelled.any(), f"{example} has no label, and nor has any other image.{hint}")
+        log(f"{(~is_labelled).sum():,} images have no label, such as {example}. They are left out.")
+        files, numbers = files.take(np.flatnonzero(is_labelled)), numbers[is_labelled]
+    used, places = np.unique(numbers, return_inverse=True)
+    # macOS spells accented names in another way than other systems do.
+    return files, [unicodedata.normalize("NFC", names[number]) for number in used], places
+
+
+def unnamed_classes(count: int, owner: str) -> list[str]:
+    """Name the classes of a head whose file does not: as ImageNet's if there are 1,000."""
+    taken = "ImageNet's" if count == 1000 else "numbers"
+    log(
+        f"{owner} does not name its {count:,} classes. Taking {taken}; --model.classes states them."
+    )
     names = imagenet.class_names().values() if count == 1000 else (f"#{n}" for n in range(count))
     return list(names)
 
 
-def _own_labels(files: ImageFiles) -> tuple[list[str], NDArray[np.integer]]:
-    """The labels in use, and each image's place among them."""
-    if files.labels is not None:
-        used, places = np.unique(files.labels, return_inverse=True)
-        require(used[0] >= 0, f"{files.path(int(files.labels.argmin()))} has no label.")
-        return [files.classes[number] for number in used], places
-    # A folder's files lie together, since names are sorted.
-    folders = Counter(name[: name.find("/") + 1] for name in files.names())
-    if "" in folders:
-        loose = next(n for n in range(len(files)) if label_of(files, n) is None)
-        hint = f" Put Kaggle's {imagenet.SOLUTION} beside it." * imagenet.is_flat_validation(files)
-        raise UserError(f"{files.path(loose)} is in no class folder, so it has no label.{hint}")
-    places = np.repeat(np.arange(len(folders)), list(folders.values()))
-    return [folder[:-1] for folder in folders], places
+def set_separator(names: list[str]) -> str | None:
+    """Return what separates several labels in one cell, if any cell has several."""
+    for separator in "|;":
+        if any(separator in name for name in names):
+            return separator
+    alone = set(names)
+    for separator in ", ":
+        split = ([part.strip() for part in name.split(separator)] for name in names)
+        if any(len(parts) > 1 and alone.issuperset(parts) for parts in split):
+            return separator
+    return "," if all(re.fullmatch(r"\[.*\]", name) for name in names) else None
 
 
-def _numbers_in(classes: list[str], names: list[str], are_numbers: bool) -> dict[str, int]:
+def _require_plain_classes(names: list[str]) -> None:
+    is_numeric = all(map(NUMBER.fullmatch, names))
+    require(
+        not (
+            is_numeric
+            and len(names) > MAX_NUMERIC_CLASSES
+            and any(re.search("[.,]", n) for n in names)
+        ),
+        f"The labels are {len(names):,} different numbers, such as {some(names, 3)}. Give --task "
+        "regression to predict them, or --task classification to take each as a class.",
+    )
+    if not is_numeric and (separator := set_separator(names)):
+        example = max(names, key=lambda name: name.count(separator))
+        raise UserError(
+            f"Some images seem to have several labels or none, such as {example[:80]!r}. Give "
+            "--task "
+            "multi_label, or --task classification to take each combination as a class."
+        )
+
+
+def _numbers_in(
+    classes: list[str], names: list[str], are_numbers: bool, are_stated: bool, order: str
+) -> dict[str, int]:
+    is_imagenet = imagenet.is_imagenet(classes)
     are_wordnet_ids = all(re.fullmatch(r"n\d{8}", name) for name in names)
-    if are_wordnet_ids and (
-        imagenet.is_imagenet(classes) or classes == list(map(str, range(1000)))
-    ):
+    if are_wordnet_ids and (is_imagenet or classes == list(map(str, range(1000)))):
         return {wordnet_id: number for number, wordnet_id in enumerate(imagenet.class_names())}
     is_unnamed = classes == [f"#{n}" for n in range(len(classes))]
     # Other numberings cannot be trusted: a model's classes are sorted by name.
-    is_standard = imagenet.is_imagenet(classes) or (len(classes), classes[0]) == (1000, "n01440764")
-    if are_numbers and (is_unnamed or is_standard):
-        return {str(number): number for number in range(len(classes))}
-    if len(names) == len(classes) and is_unnamed:
-        log("The model names no classes. Taking them in the folders' order, as ImageFolder does.")
-        classes = sorted(names)
+    is_standard = is_imagenet or (len(classes), classes[0]) == (1000, "n01440764")
+    is_whole = len(names) == len(classes)
+    if are_numbers and (is_standard or (is_unnamed and (are_stated or not is_whole))):
+        log("Taking the labels as class numbers, counted from 0.")
+        return {name: int(name) for name in names if int(name) < len(classes)}
+    if is_whole and (is_unnamed or (is_imagenet and set(names).isdisjoint(classes))):
+        classes = sorted(names, key=_natural if order == "natural" else str)
+        log(f"Taking the classes in {order} order: {some(classes)}. --model.classes states them.")
     return {unicodedata.normalize("NFC", name): number for number, name in enumerate(classes)}
 
 
-def _some(names: list[str]) -> str:
-    return "; ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+def _natural(name: str) -> list[Any]:
+    """timm sorts 2 before 10, where torchvision does the opposite."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name.lower())]

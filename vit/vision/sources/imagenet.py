@@ -1,4 +1,4 @@
-"""What is particular to ImageNet: its classes, and the labels of its flat validation folder."""
+"""This module knows ImageNet's classes, and the labels of its flat validation folder."""
 
 import csv
 from functools import cache
@@ -17,7 +17,7 @@ LEVELS_SEARCHED = 5
 
 @cache
 def class_names() -> dict[str, str]:
-    """Each WordNet id's name, in the order of every ImageNet head."""
+    """Return each WordNet id's name, in the order of every ImageNet head."""
     from timm.data import ImageNetInfo
 
     info = ImageNetInfo()
@@ -45,7 +45,7 @@ def is_flat_validation(files: ImageFiles) -> bool:
 
 
 def with_solution(files: ImageFiles, solution: Path | None = None) -> ImageFiles:
-    """Labelled by Kaggle's CSV, if it lies in their folder or one of those above."""
+    """Label them by Kaggle's CSV, if it lies in their folder or one of those above."""
     folders = [files.root.absolute(), *files.root.absolute().parents][:LEVELS_SEARCHED]
     solution = solution or next(filter(Path.is_file, (f / SOLUTION for f in folders)), None)
     if solution is None:

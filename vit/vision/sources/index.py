@@ -1,4 +1,4 @@
-"""The list of a dataset's images: each one's name, label and place."""
+"""The index lists a dataset's images, with each one's name, label and place."""
 
 import hashlib
 import io
@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, NamedTuple
 
@@ -50,7 +51,7 @@ def open_location(location: Location) -> BinaryIO:
 
 @dataclass(eq=False)
 class ImageFiles:
-    """Images in the order of their names, so that a folder and an archive of it are one dataset.
+    """Images are in the order of their names, so that a folder and its archive are one dataset.
 
     All is held in buffers. A list of strings would be copied into every loader process, page by
     page, as its reference counts change.
@@ -65,6 +66,13 @@ class ImageFiles:
     labels: NDArray[np.int32] | None = None  # places in `classes`; -1 for no label
     archives: list[str] = field(default_factory=list)
     places: NDArray[np.int64] | None = None  # [images, 3]: archive, offset and size
+    groups: NDArray[np.int64] | None = None  # images with one number belong on one side of a split
+    origins: NDArray[np.int64] | None = (
+        None  # [images, 3]: each one's `Origin`, if it was downsized
+    )
+    notes: list[str] = field(default_factory=list)  # what was understood or assumed, for the user
+    is_drawn: bool = False  # they were held out of a larger set at random
+    label_doubt: str | None = None  # why the labels cannot be used, until the user says more
 
     def __post_init__(self) -> None:
         ends = np.flatnonzero(np.frombuffer(self.spelled, np.uint8) == 0)
@@ -78,9 +86,12 @@ class ImageFiles:
         labels: Sequence[str | None] = (),
         archives: Sequence[str] = (),
         places: ArrayLike = (),
+        **columns: Any,
     ) -> "ImageFiles":
         order = sorted(range(len(names)), key=names.__getitem__)
         files = cls(root, spell([names[n] for n in order]), archives=list(archives))
+        for name, values in columns.items():
+            setattr(files, name, np.asarray(values, np.int64)[order] if len(values) else None)
         if archives:
             files.places = np.asarray(places, np.int64).reshape(-1, 3)[order]
         return files.labelled([labels[n] for n in order]) if any(labels) else files
@@ -92,7 +103,7 @@ class ImageFiles:
         return replace(self, classes=classes, labels=chosen)
 
     def take(self, indices: ArrayLike, folder: str = "") -> "ImageFiles":
-        """Some of them. If all lie in one `folder`, that becomes the root."""
+        """Return some of them. If all lie in one `folder`, that becomes the root."""
         rows, names = np.asarray(indices, np.int64), self.names()
         skipped = len(folder) + 1 if folder else 0
         return replace(
@@ -101,6 +112,8 @@ class ImageFiles:
             spelled=spell([names[row][skipped:] for row in rows.tolist()]),
             labels=None if self.labels is None else self.labels[rows],
             places=None if self.places is None else self.places[rows],
+            groups=None if self.groups is None else self.groups[rows],
+            origins=None if self.origins is None else self.origins[rows],
         )
 
     def __len__(self) -> int:
@@ -110,11 +123,11 @@ class ImageFiles:
         return os.fsdecode(self.spelled).split("\0")[:-1]
 
     def name(self, index: int) -> str:
-        """The path below the root."""
+        """Return the path below the root."""
         return os.fsdecode(self.spelled[self._starts[index] : self._starts[index + 1] - 1])
 
     def path(self, index: int) -> str:
-        """What the user knows it by. In an archive, the archive stands for a folder."""
+        """Return what the user knows it by. In an archive, the archive stands for a folder."""
         return os.path.join(self.root, self.name(index))  # noqa: PTH118 (Path is slow)
 
     def location(self, index: int) -> Location:
@@ -128,11 +141,22 @@ class ImageFiles:
         return None if number < 0 else self.classes[number]
 
     def spread(self, count: int) -> list[int]:
-        """Up to `count` file numbers, evenly from the first to the last."""
+        """Return up to `count` file numbers, evenly from the first to the last."""
         return np.unique(np.linspace(0, len(self) - 1, count).astype(int)).tolist()
 
+    @cached_property
+    def status(self) -> tuple[NDArray[np.int64], str]:
+        """Return each image's bytes, or -1, and a stamp that changes whenever a file does."""
+        prefix = f"{self.root}/"
+        paths = self.archives or (n if n[0] == "/" else prefix + n for n in self.names())
+        found = np.fromiter(map(status_of, paths), (np.int64, 2))
+        stamp = hashlib.sha256(os.fsencode(self.root.absolute()) + self.spelled + found.tobytes())
+        if self.places is not None:
+            stamp.update(self.places.tobytes())
+        return found[:, 0] if self.places is None else self.places[:, 2], stamp.hexdigest()
+
     def fingerprint(self) -> str:
-        """Of all names, and of the bytes of so few files that a bad one can still be mended."""
+        """Hash all names, and the bytes of so few files that a bad one can still be mended."""
         digest = hashlib.sha256(self.spelled)
         for index in self.spread(3):
             with suppress(OSError), open_location(self.location(index)) as file:
@@ -140,6 +164,15 @@ class ImageFiles:
         if self.labels is not None:
             digest.update(ascii(self.classes).encode() + self.labels.tobytes())
         return f"{len(self)} images ({digest.hexdigest()[:12]})"
+
+
+def status_of(path: str | Path) -> tuple[int, int]:
+    """The change time also shows a copy that kept its size and date."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 (Path is slow)
+    except OSError:
+        return -1, 0
+    return status.st_size, status.st_ctime_ns ^ status.st_mtime_ns << 1 & 2**62 - 1
 
 
 def spell(names: list[str]) -> bytes:

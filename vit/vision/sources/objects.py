@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL.Image import Image
 
 from vit.data.adapter import require_map_style
@@ -17,6 +18,7 @@ from vit.inputs import is_path
 from vit.runtime.generators import generators_restored, seed_generators
 
 from .classes import label_of
+from .contents import sampled_contents
 from .index import Decoded, ImageFiles, Location, open_location, spell
 
 FINGERPRINTED_IMAGES = 16
@@ -37,6 +39,13 @@ class ImageObjects(ImageFiles):
         part, row = self.places[index].tolist()
         source = self.parts[part]
         return source.location(row) if isinstance(source, ImageFiles) else _location(source[row])
+
+    @property
+    def status(self) -> tuple[NDArray[np.int64], str]:
+        """Objects have no dates, so their stamp is that of a sample of their contents."""
+        with generators_restored():
+            seed_generators(0)
+            return np.ones(len(self), np.int64), "".join(sampled_contents(self))
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.spelled)
@@ -161,6 +170,8 @@ def _label(value: Any, names: Sequence[str] | None = None) -> str | None:
     value = value.tolist() if hasattr(value, "tolist") else value
     if value is None or (names and value == -1):
         return None
+    if isinstance(value, list):
+        return "|".join(str(_label(part, names)) for part in value) or "|"
     return str(names[value] if names and isinstance(value, int) else value)
 
 

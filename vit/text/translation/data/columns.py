@@ -1,31 +1,106 @@
-"""Which columns of a table hold the source and the target."""
+"""This module decides which columns of a table hold the source and the target.
+
+They come from the user, from a header, or from being the only two that hold sentences.
+"""
 
 import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vit.errors import require
+from vit.errors import require, some
+from vit.tables import PairColumns, column_number
 from vit.text.translation.languages import CODES, language_of
 
 Languages = tuple[str, str]
-Columns = tuple[int, int]
 
 SOURCE = {"source", "src", "input", "original"}
 TARGET = {"target", "tgt", "trg", "output", "translation"}
 FILLERS = {"text", "sentence", "sentences", "sent", "segment", "phrase"}
+FLAGS = "Name them with --table.source and --table.target."
 
 
-def is_header(row: list[str], languages: Languages) -> bool:
-    """Two of its cells name languages, or one names a role."""
+@dataclass(frozen=True)
+class Choice:
+    source: int
+    target: int
+    reason: str | None  # None if nothing says which of the two is the source
+
+    def reversed(self, reason: str) -> "Choice":
+        return Choice(self.target, self.source, reason)
+
+
+def is_header(row: list[str], languages: Languages, chosen: PairColumns) -> bool:
+    """Its cells name a role, two languages, or one language beside a single word."""
     known = CODES.keys() | set(map(language_of, languages))
+    named = [cell for cell in row if _language_in(cell) in known]
     has_role = any(set(_words(cell)) <= SOURCE | TARGET | FILLERS for cell in row)
-    return has_role or sum(_language_in(cell) in known for cell in row) > 1
+    is_beside_a_word = (
+        len(row) == 2 and any(len(c) > 4 for c in named) and all(map(str.isalpha, row))
+    )
+    is_chosen = any(isinstance(title, str) and title in row for title in vars(chosen).values())
+    return has_role or len(named) > 1 or is_beside_a_word or is_chosen
 
 
-def named_columns(path: Path, header: list[str], languages: Languages) -> Columns | None:
-    """Those that a header gives to the two languages, or else to the two roles."""
+def choose_columns(
+    path: Path, header: list[str], rows: list[list[str]], languages: Languages, chosen: PairColumns
+) -> Choice:
+    width = len(header or rows[0])
+    if chosen.source is not None or chosen.target is not None:
+        require(
+            None not in (chosen.source, chosen.target),
+            "Give both --table.source and --table.target.",
+        )
+        source, target = (
+            column_number(getattr(chosen, side), header, width, f"--table.{side}")
+            for side in ("source", "target")
+        )
+        require(source != target, "--table.source and --table.target name the same column.")
+        return Choice(source, target, "as the flags say")
+    if header and (named := _named_columns(path, header, languages)):
+        return Choice(*named, "as its header says")
+    columns = [[row[n] for row in rows if row[n:]] for n in range(width)]
+    texts = (
+        [0, 1] if width == 2 else [n for n, cells in enumerate(columns) if _holds_sentences(cells)]
+    )
+    shown = [
+        f"{n + 1} ({next(filter(None, columns[n]), '')[:30]!r})" for n in texts or range(width)
+    ]
+    require(len(texts) == 2, f"In {path}, the pairs may be in the columns {some(shown)}. {FLAGS}")
+    wanted, choice = list(map(language_of, languages)), Choice(texts[0], texts[1], None)
+    in_rows = [
+        language_of(cells[0]) for cells in columns if len(set(cells)) == 1 and len(cells[0]) < 9
+    ]
+    in_header = [_language_in(header[n]) for n in texts] if header else []
+    for side, code in enumerate(in_header):
+        if code in wanted:
+            is_forward = wanted.index(code) == side
+            return (
+                replace(choice, reason="as its header says")
+                if is_forward
+                else choice.reversed("as its header says")
+            )
+    for where, codes in (("rows say", in_rows), ("name says", _languages_in_name(path))):
+        if set(wanted) <= set(codes):
+            is_forward = codes.index(wanted[0]) < codes.index(wanted[1])
+            return (
+                replace(choice, reason=f"as its {where}")
+                if is_forward
+                else choice.reversed(f"as its {where}")
+            )
+        if set(wanted) <= CODES.keys():
+            _require_same_languages(str(path), codes, languages)
+    return choice
+
+
+def has_letters(cell: str) -> bool:
+    return any(map(str.isalpha, cell))
+
+
+def _named_columns(path: Path, header: list[str], languages: Languages) -> tuple[int, int] | None:
+    """Return those that a header gives to the two languages, or else to the two roles."""
     titles, codes = [set(_words(cell)) for cell in header], list(map(_language_in, header))
 
-    def find(names: list[set[str]], source: set[str], target: set[str]) -> Columns | None:
+    def find(names: list[set[str]], source: set[str], target: set[str]) -> tuple[int, int] | None:
         first, second = (
             [n for n, name in enumerate(names) if name <= side] for side in (source, target)
         )
@@ -35,42 +110,28 @@ def named_columns(path: Path, header: list[str], languages: Languages) -> Column
     by_language = find(titles, *(set(_words(language)) for language in languages)) or find(
         [{code} for code in codes], *({language_of(language)} for language in languages)
     )
-    if not by_language:
-        _require_same_languages(f"The header of {path}", codes, languages)
+    if by_language:
+        return by_language
+    _require_same_languages(f"The header of {path}", codes, languages)
+    # Beside `text`, a column called `source` may say where the text came from.
     roles = [title - FILLERS or {"source"} for title in titles]
-    return by_language or find(titles, SOURCE, TARGET) or find(roles, SOURCE, TARGET)
-
-
-def likely_columns(path: Path, rows: list[list[str]], languages: Languages) -> Columns:
-    """The first two that hold sentences, in the order that the file's name gives."""
-    columns = [[row[n] for row in rows if row[n:]] for n in range(max(map(len, rows), default=0))]
-    texts = [n for n, cells in enumerate(columns) if _holds_sentences(cells)]
-    first, second = texts[:2] if len(texts) > 1 else (0, 1)
-    return (second, first) if _is_named_backwards(path, languages) else (first, second)
-
-
-def has_letters(cell: str) -> bool:
-    return any(map(str.isalpha, cell))
+    rivals = [cell for cell, role in zip(header, roles, strict=True) if role <= SOURCE | TARGET]
+    require(len(rivals) < 3, f"In {path}, the pairs may be in the columns {some(rivals)}. {FLAGS}")
+    return find(roles, SOURCE, TARGET)
 
 
 def _holds_sentences(cells: list[str]) -> bool:
-    # Ids and scores have digits and no spaces. Credits start alike, and topics repeat.
+    # Ids and scores have digits and no spaces. Credits start alike, and topics and codes repeat.
     wordy = sum(has_letters(cell) and not re.fullmatch(r"[!-~]*\d[!-~]*", cell) for cell in cells)
-    starts_alike = len(cells) > 5 and len({cell[:5] for cell in cells[1:]}) == 1
+    starts_alike = len(cells) > 2 and len({cell[:5] for cell in cells}) == 1
     return wordy > len(cells) / 2 and not starts_alike and len(set(cells)) > len(cells) / 10
 
 
-def _is_named_backwards(path: Path, languages: Languages) -> bool:
-    """As en-zh.tsv is for Chinese to English. Tatoeba's deu.txt and cmn.txt have English first."""
+def _languages_in_name(path: Path) -> list[str]:
+    """Tatoeba's deu.txt and cmn.txt have English first."""
     words = _words(path.name)
-    codes = ["en"] * (len(words[0]) == 3 and words[0] in CODES and words[1:] == ["txt"])
-    codes += [CODES.get(word, word) for word in words]
-    source, target = map(language_of, languages)
-    if source in codes and target in codes:
-        return codes.index(target) < codes.index(source)
-    if {source, target} <= CODES.keys():
-        _require_same_languages(f"The name of {path}", codes, languages)
-    return False
+    is_tatoebas = len(words[0]) == 3 and words[0] in CODES and words[1:] == ["txt"]
+    return [CODES.get(word, word) for word in (["en", *words] if is_tatoebas else words)]
 
 
 def _require_same_languages(what: str, codes: list[str], languages: Languages) -> None:
@@ -79,7 +140,10 @@ def _require_same_languages(what: str, codes: list[str], languages: Languages) -
 
 
 def _language_in(title: str) -> str:
-    """`de` for de-AT, text_de or German (Austria). Empty if it says more than that."""
+    """Return `de` for de-AT, text_de or German (Austria).
+
+    It is empty if the title says more than that.
+    """
     plain = re.sub(r"\(.*\)", "", title)
     words = [word for word in _words(plain) if word not in SOURCE | TARGET | FILLERS]
     is_locale = re.fullmatch(r"[a-z]{2,3}[-_][A-Za-z]{2,4}", plain.strip())

@@ -1,4 +1,4 @@
-"""Sentence pairs as token ids: cached on disk, mapped into memory, and padded into batches."""
+"""A corpus is pairs of token ids, which are cached, memory-mapped and padded into batches."""
 
 import json
 import zlib
@@ -18,7 +18,7 @@ from vit.text.translation.tokenizer import END, PAD, START, Tokenizer, learn_tok
 
 from .pairs import Dropped, ParallelText
 
-CACHE_VERSION = 1  # raise it when the same files would give other ids
+CACHE_VERSION = 2  # raise it when the same files would give other ids
 PAIRS_AT_ONCE = 2000
 PAIRS_BETWEEN_LINES = 500_000
 

@@ -1,4 +1,4 @@
-"""torchvision's downloadable datasets, by name: torchvision:cifar10/test."""
+"""torchvision's datasets download by name, as in torchvision:cifar10/test."""
 
 import inspect
 import io

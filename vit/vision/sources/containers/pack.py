@@ -1,16 +1,16 @@
-"""Writes packs: WebDataset-style tar shards, with an index for reading them at random."""
+"""This module writes packs: WebDataset-style tar shards, with an index."""
 
+import errno
 import hashlib
 import io
 import json
-import os
 import shutil
 import tarfile
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from itertools import chain, count, islice
 from pathlib import Path
+from typing import Any
 
 from vit.console import log
 from vit.errors import require
@@ -18,11 +18,12 @@ from vit.files import atomic_write, locked
 from vit.parallel import map_in_threads
 from vit.progress import progress_bar
 from vit.vision.codecs.downsize import downsized
+from vit.vision.sources.contents import Origin
 from vit.vision.sources.index import ImageFiles, Member, open_location
 from vit.vision.sources.names import IMAGES, PACK
 
 from .stored_index import read_record, write_index, write_record
-from .stream import Sample, Stream
+from .stream import Sample, Stream, index_of
 
 IMAGES_PER_SHARD = 2000
 JOURNAL = ".journal"  # what each finished shard holds, until the index is written
@@ -54,7 +55,7 @@ def write_pack(
         else:
             write_record(folder, record)
         _write_shards(stream, folder, short_side, workers)
-        write_index(folder, _index(folder, stream.root), record)
+        write_index(folder, _index(folder, stream), record)
         shutil.rmtree(folder / JOURNAL)
 
 
@@ -68,7 +69,7 @@ def _write_shards(
     samples = map_in_threads(partial(_with_bytes, short_side), unpacked, workers, _size)
     with progress_bar("Packing", stream.count and max(stream.count - skipped, 0)) as advance:
         for shard, first in enumerate(samples, done):
-            rows: list[tuple[str, str | None, int, int]] = []
+            rows: list[tuple[Any, ...]] = []
             with (
                 atomic_write(folder / _shard_name(shard)) as draft,
                 tarfile.open(draft, "w") as tar,
@@ -77,7 +78,7 @@ def _write_shards(
                     key = f"{shard * IMAGES_PER_SHARD + len(rows):09}"
                     offset = _add(tar, key + _suffix(sample.name, content), content)
                     _add(tar, f"{key}.json", json.dumps(_described(sample)).encode())
-                    rows.append((sample.name, sample.label, offset, len(content)))
+                    rows.append((sample.name, sample.label, offset, len(content), *sample.origin))
                     advance()
             with atomic_write(_journal(folder, shard)) as draft:
                 draft.write_text(json.dumps(rows))
@@ -89,9 +90,18 @@ def _with_bytes(short_side: int | None, sample: Sample) -> tuple[Sample, bytes]:
         with open_location(sample.content) as file:
             content = file.read()
     except OSError as error:
+        # A file that was there at the start is only away, and must not be lost to the pack.
+        require(
+            error.errno in (None, errno.EACCES, errno.EISDIR),
+            f"{sample.name} cannot be read now: {error}. Run the same command again to go on.",
+        )
         log(f"WARNING: {sample.name} is packed as an empty file: {error}")
         content = b""
-    return sample, downsized(content, short_side) if short_side else content
+    if not short_side:
+        return sample, content
+    return sample._replace(origin=sample.origin or Origin.of(content)), downsized(
+        content, short_side
+    )
 
 
 def _size(sample: Sample) -> int:
@@ -102,7 +112,7 @@ def _size(sample: Sample) -> int:
 
 
 def _add(tar: tarfile.TarFile, name: str, content: bytes) -> int:
-    """Where the content starts."""
+    """Add a member, and return where its content starts."""
     header = tarfile.TarInfo(name)
     header.size, offset = len(content), tar.offset + tarfile.BLOCKSIZE
     tar.addfile(header, io.BytesIO(content))
@@ -110,27 +120,30 @@ def _add(tar: tarfile.TarFile, name: str, content: bytes) -> int:
 
 
 def _described(sample: Sample) -> dict[str, str]:
-    """For other readers. Ours goes by the index."""
+    """Describe a sample for other readers. Ours goes by the index."""
     label = sample.label or (sample.name.count("/") == 1 and sample.name.partition("/")[0])
     return {"name": sample.name} | ({"label": label} if label else {})
 
 
 def _suffix(name: str, content: bytes) -> str:
-    """WebDataset's readers go by it."""
+    """Choose the suffix, by which WebDataset's readers go."""
     own = name[name.rfind(".") :].lower()
     return ".jpg" if content.startswith(b"\xff\xd8") else own if own in IMAGES else ".png"
 
 
-def _index(folder: Path, root: Path) -> ImageFiles:
+def _index(folder: Path, stream: Stream) -> ImageFiles:
     names, labels, places, shards = [], [], list[int](), list[str]()
+    origins = []
     while (journal := _journal(folder, len(shards))).exists():
-        for name, label, offset, size in json.loads(journal.read_bytes()):
+        for name, label, offset, size, *origin in json.loads(journal.read_bytes()):
             names.append(name)
             labels.append(label)
+            origins += [origin] if origin else []
             places += len(shards), offset, size
         shards.append(_shard_name(len(shards)))
-    require(names, f"There are no images in {root}.")
-    return ImageFiles.of(root, names, labels, shards, places)
+    origins = origins if len(origins) == len(names) else []
+    groups = [] if stream.groups is None else stream.groups
+    return index_of(stream, names, labels, shards, places, origins=origins, groups=groups)
 
 
 def _shard_name(shard: int) -> str:
@@ -142,14 +155,16 @@ def _journal(folder: Path, shard: int) -> Path:
 
 
 def as_stream(files: ImageFiles) -> Stream:
+    require(not files.label_doubt, files.label_doubt or "")
+    # The fingerprint alone would miss a file that was mended since an earlier pack.
+    sizes, stamp = (None, "") if files.is_in_memory else files.status
+
     def samples() -> Iterator[Sample]:
         for n in range(len(files)):
-            yield Sample(files.name(n), files.location(n), files.stated_label(n))
+            if is_missing := sizes is not None and sizes[n] < 0:
+                log(f"WARNING: {files.name(n)} is missing, and is packed as an empty file.")
+            origin = () if files.origins is None else tuple(files.origins[n].tolist())
+            content = b"" if is_missing else files.location(n)
+            yield Sample(files.name(n), content, files.stated_label(n), origin)
 
-    # The fingerprint alone would miss a file that was mended since an earlier pack.
-    stamps = 0
-    for path in files.archives or map(files.path, range(len(files))):
-        with suppress(OSError):
-            status = os.stat(path)  # noqa: PTH116 (Path is slow)
-            stamps += status.st_size + status.st_mtime_ns
-    return Stream(files.root, (files.fingerprint(), stamps), samples, len(files))
+    return Stream(files.root, (files.fingerprint(), stamp), samples, len(files), files.groups)

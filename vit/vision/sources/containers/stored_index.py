@@ -1,4 +1,4 @@
-"""An index on disk: `pack.json`, and the arrays in `index.npz`. A pack has its shards beside."""
+"""A stored index is `pack.json` and the arrays in `index.npz`. A pack has its shards beside."""
 
 import json
 import os
@@ -13,8 +13,9 @@ from vit.files import atomic_write
 from vit.vision.sources.index import ImageFiles
 from vit.vision.sources.names import PACK
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ARRAYS = "index.npz"
+OPTIONAL_ARRAYS = ("labels", "groups", "origins")
 
 
 def write_record(folder: Path, record: dict[str, Any]) -> None:
@@ -37,12 +38,14 @@ def write_index(folder: Path, files: ImageFiles, record: dict[str, Any]) -> None
         "names": np.frombuffer(files.spelled, np.uint8),
         "places": files.places,
     }
-    if files.labels is not None:
-        arrays["labels"] = files.labels
+    arrays |= {
+        name: getattr(files, name) for name in OPTIONAL_ARRAYS if getattr(files, name) is not None
+    }
     with atomic_write(folder / ARRAYS) as draft:
         np.savez(draft, **arrays)
     shards = {name: (folder / name).stat().st_size for name in files.archives}
-    write_record(folder, record | {"count": len(files), "classes": files.classes, "shards": shards})
+    facts = {"count": len(files), "classes": files.classes, "notes": files.notes}
+    write_record(folder, record | facts | {"shards": shards})
 
 
 def read_index(folder: Path, root: Path) -> ImageFiles:
@@ -54,7 +57,11 @@ def read_index(folder: Path, root: Path) -> ImageFiles:
         require(is_whole, f"{archive} is missing or cut short: it should have {size:,} bytes.")
     try:
         with np.load(folder / ARRAYS) as arrays:
-            names, labels, places = arrays["names"], arrays.get("labels"), arrays["places"]
+            names, places = arrays["names"].tobytes(), arrays["places"]
+            optional = {name: arrays.get(name) for name in OPTIONAL_ARRAYS}
     except (zipfile.BadZipFile, ValueError, KeyError, EOFError) as error:
         raise UserError(f"{folder / ARRAYS} is damaged: {error}") from None
-    return ImageFiles(root, names.tobytes(), record["classes"], labels, archives, places)
+    notes = record.get("notes", [])
+    return ImageFiles(
+        root, names, record["classes"], archives=archives, places=places, notes=notes, **optional
+    )

@@ -1,0 +1,31 @@
+"""This is what the tasks on images have in common."""
+
+from pathlib import Path
+
+from vit.data.evaluator import Evaluator
+from vit.store.run_folder import RunFolder
+from vit.tables import with_columns
+from vit.train.task import Task
+
+from .settings import ImageRunConfig
+from .sources.index import ImageFiles
+from .sources.splits import find_splits, write_split
+
+
+class ImageTask(Task):
+    """Its datasets have `files`."""
+
+    unit = "images"
+    is_static = True
+
+    def prepare(self, evaluator: Evaluator, folder: Path) -> None:
+        if self.val is not None and self.val.files.is_drawn:
+            path = RunFolder(folder).split
+            evaluator.world.on_main(lambda: write_split(path, self.data.files, self.val.files))
+
+
+def splits_of(
+    config: ImageRunConfig, with_labels: bool = True
+) -> tuple[ImageFiles, ImageFiles | None]:
+    data, val = (with_columns(source, config.table) for source in (config.data, config.val))
+    return find_splits(data, val, with_labels, config.train.seed)
