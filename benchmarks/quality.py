@@ -35,7 +35,7 @@ def pretrain(flags: list[str], out: Path) -> float:
 def score(measure: str, folder: Path, labelled: str, test: str, seed: int) -> float:
     settings = {"init": folder / "pretrain", "data": labelled, "val": test, "out": folder / measure}
     if measure == "probe":
-        run = vitmae.probe(**settings, model={"pool": "mean"}, train={"seed": seed})
+        run = vitmae.probe("probe-sweep", **settings, model={"pool": "mean"}, train={"seed": seed})
     else:
         train = {"seed": seed, "eval_every": 10**9, "compile": False}
         run = vitmae.finetune("finetune-cifar", **settings, train=train)

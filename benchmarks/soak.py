@@ -29,7 +29,7 @@ PRELOADED = [
     "torch._dynamo",
     "mae.task",
     "vit.vision.downstream.finetune",
-    "vit.vision.downstream.probe",
+    "vit.vision.downstream.probing",
     "vit.text.translation.task",
     "vit.text.lm.task",
 ]
@@ -62,6 +62,8 @@ def train(task: str, data: Path, out: Path, steps: int) -> None:
         settings["augment"] = {"masks": 2, "growth": [[0.75, 0.5]]}
     elif task == "finetune":
         settings |= {"config": "finetune-base", "optim": {"ema": 0.9}}
+    elif task == "probe":
+        settings["model"]["pool"] = "attention"  # the linear probe has no steps to interrupt
     elif task == "paper probe":
         task, settings["config"] = "probe", "probe-imagenet"
     elif task == "train_translator":

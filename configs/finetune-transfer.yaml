@@ -1,17 +1,23 @@
 # Fine-tunes a pretrained encoder on hundreds to thousands of labelled images.
-# Measured (facebook/vit-mae-base, 700 flower photos, 5 epochs at 160 px): 89 top-1.
+# Measured on three datasets from three encoders; the docs' results have the table.
 model:
-  layer_decay: 0.75
-  drop_path: 0.1
+  pool: auto
+  head_init: probe
+  layer_decay: 0.9
+  drop_path: 0.0
+  fit: stretch # the whole image, so that nothing at its border is lost
+  crop_share: 1.0
 augment:
-  area: [0.35, 1.0]
-  smoothing: 0.1
+  crop: relative
+  area: [0.75, 1.0]
+  aspect: 1.15
 train:
   epochs: 10
   batch_size: 32
 optim:
-  lr: 5.0e-4
+  lr: 5.0e-5
   min_lr: 1.0e-6
   betas: [0.9, 0.999]
   warmup_epochs: 1
+  max_warmup: 0.2
   clip: 1.0

@@ -1,10 +1,13 @@
-# The quick linear probe: encodes each image once, and fits several rates together.
+# The quick probe: encodes each image once, and fits a linear head by cross-validation.
 # Measured (facebook/vit-mae-base, 700 flower photos): 86 top-1. Not the paper's protocol.
 protocol: quick
-train:
+model: # the whole image, so that nothing at its border is lost
+  fit: stretch
+  crop_share: 1.0
+train: # the length and the optimiser are for attention pooling, and for a sweep
   epochs: 10
-  min_steps: 500
-  batch_size: 512
+  min_steps: 600
+  batch_size: 64
   log_every: 50
   compile: false
 optim:

@@ -111,7 +111,7 @@ def write_official(model: MAE | Encoder, path: Path) -> None:
 
 def _decoder_settings(stored: Stored) -> dict[str, Any]:
     """Return what another library's file says or shows of the decoder and the task."""
-    source, first = stored.config["source"], "decoder.blocks.0.mlp.fc1.weight"
+    source, first = stored.config["source"], "decoder.blocks.0.mlp.fc2.weight"
     require(first in stored.tensors, f"{stored.name} lacks tensors: {first}.")
     decoder = state_dict.stack_shape(stored.tensors, "decoder.blocks.") | {
         "heads": source.get("decoder_num_attention_heads", paper_decoder().heads),

@@ -1,8 +1,12 @@
+import multiprocessing
+import os
+
 import pytest
 import torch
 
 import vitmae
 from tests.helpers import number_pairs, tiny, tiny_text, write_colours, write_pairs, write_photos
+from vit.runtime.launchers import RENDEZVOUS_VARIABLE
 
 
 def pytest_runtest_setup(item):
@@ -74,3 +78,27 @@ def translator(tmp_path_factory, numbers):
     settings = tiny_text(train__steps=200, train__eval_every=100, optim__lr=0.02)
     vitmae.train_translator(data=numbers / "train", val=numbers / "val", out=out, **settings)
     return out
+
+
+@pytest.fixture
+def on_ranks(tmp_path_factory):
+    def run(count, work):
+        def rank(number):
+            torch.set_num_threads(1)
+            os.environ |= {"RANK": str(number), "WORLD_SIZE": str(count)}
+            os.environ[RENDEZVOUS_VARIABLE] = str(meeting)
+            work()
+
+        meeting, context = (
+            tmp_path_factory.mktemp("ranks") / "file",
+            multiprocessing.get_context("fork"),
+        )
+        processes = [context.Process(target=rank, args=[number]) for number in range(count)]
+        for process in processes:
+            process.start()
+        for process in processes:
+            process.join(90)
+            process.kill()
+        assert [process.exitcode for process in processes] == count * [0]
+
+    return run

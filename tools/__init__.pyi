@@ -12,6 +12,8 @@ from .commands.images import image_dataset as image_dataset
 from .commands.images import prepare as prepare
 from .commands.inference import classify as classify
 from .commands.inference import embed as embed
+from .commands.inference import regress as regress
+from .commands.inference import segment as segment
 from .commands.models import export as export
 from .commands.models import load as load
 from .commands.models import load_encoder as load_encoder
@@ -22,6 +24,7 @@ from .commands.pictures import align as align
 from .commands.pictures import reconstruct as reconstruct
 from .commands.pictures import report as report
 from .commands.pictures import visualize as visualize
+from .commands.training import compare as compare
 from .commands.training import finetune as finetune
 from .commands.training import pretrain as pretrain
 from .commands.training import probe as probe

@@ -55,6 +55,16 @@ def _trains(settings: str, call: Call, prog: str, flags: Sequence[str]) -> None:
         _discard_output()
 
 
+def _compares(call: Call, prog: str, flags: Sequence[str]) -> None:
+    from vit.vision.downstream.settings import ProbeConfig
+
+    from .training_flags import training_flags
+
+    arguments = training_flags(prog, call, ProbeConfig, flags, usual_out="comparison.png")
+    as_json = arguments.pop("json", False)
+    output.show_comparison(call(**arguments), as_json)
+
+
 def _prints(call: Call, prog: str, flags: Sequence[str], positional: str | None = None) -> None:
     print(call(**parse_call(call_parser(prog, call, positional=positional), flags)))
 
@@ -89,10 +99,13 @@ COMMANDS: dict[str, Callable[[Call, str, Sequence[str]], None]] = {
     "pretrain": partial(_trains, "mae.settings:PretrainConfig"),
     "probe": partial(_trains, "vit.vision.downstream.settings:ProbeConfig"),
     "finetune": partial(_trains, "vit.vision.downstream.settings:FinetuneConfig"),
+    "compare": _compares,
     "train-translator": partial(_trains, "vit.text.translation.settings:TranslationConfig"),
     "train-lm": partial(_trains, "vit.text.lm.settings:LanguageModellingConfig"),
     "evaluate": partial(_reports, output.show_metrics),
     "classify": partial(_reports, output.show_labels),
+    "regress": partial(_reports, output.show_values),
+    "segment": partial(_reports, output.show_masks),
     "translate": partial(_reports, output.show_translations),
     "generate": _continues,
     "fill-mask": partial(_reports, output.show_predictions, positional="text"),

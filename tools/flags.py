@@ -75,7 +75,11 @@ def call_parser(
             options["default"] = parameter.default
         is_path = Path in get_args(hint)  # from Python, it may also be an object
         flag = name if name == positional else f"--{name}"
-        parser.add_argument(flag, type=str if is_path else hint, **options)
+        parser.add_argument(
+            flag,
+            type=(str if parameter.default is parameter.empty else str | None) if is_path else hint,
+            **options,
+        )
     if "model" in helps and {"table", "to"} & helps.keys():
         _add_model_flags(parser)
     return parser

@@ -27,7 +27,7 @@ def show_metrics(metrics: dict[str, Any], as_json: bool) -> None:
         print(json.dumps(metrics))
         return
     for name, result in metrics.get("per_class", {}).items():
-        print(f"{result['top1']:5.1f}% of {result['count']:<6} {printable(name)}")
+        print(f"{next(iter(result.values())):5.1f}% of {result['count']:<6} {printable(name)}")
     print(table({k: v for k, v in metrics.items() if not isinstance(v, list | dict)}))
 
 
@@ -53,8 +53,55 @@ def _print_findings(found: dict[str, Any], as_json: bool) -> None:
 
 def show_labels(results: Iterable[dict[str, Any]], as_json: bool) -> None:
     for result in results:
-        line = printable(f"{result['score']:6.1%}  {result['label']}  {result['path']}")
-        print(json.dumps(result) if as_json else line, flush=True)
+        line = f"{result['score']:6.1%}  {result['label']}  {result['path']}"
+        if "labels" in result:
+            line = f"{'|'.join(result['labels']) or '(none)'}  {result['path']}"
+        print(json.dumps(result) if as_json else printable(line), flush=True)
+
+
+def show_values(results: Iterable[dict[str, Any]], as_json: bool) -> None:
+    for result in results:
+        values = "  ".join(f"{value:.5g}" for value in result["values"].values())
+        print(
+            json.dumps(result) if as_json else printable(f"{values}  {result['path']}"), flush=True
+        )
+
+
+def show_masks(results: Iterable[dict[str, Any]], as_json: bool) -> None:
+    for result in results:
+        found = {name: value for name, value in result.items() if name != "mask"}
+        shares = ", ".join(
+            f"{name} {share:.0%}" for name, share in list(found["shares"].items())[:5]
+        )
+        line = f"{found.get('file', found['path'])}  {shares}"
+        print(json.dumps(found) if as_json else printable(line), flush=True)
+
+
+def show_comparison(comparison: Any, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(comparison.rows))
+        return
+    metric, rows = comparison.metric, comparison.rows
+    others = [
+        name for name in ("balanced_top1", "f1", "auc", "rmse", "pixel_accuracy") if name in rows[0]
+    ]
+    lines = [["model", metric, "95% interval", *others]]
+    for row in rows:
+        interval = f"{row[f'{metric}_low']:.3g} to {row[f'{metric}_high']:.3g}"
+        lines.append(
+            [
+                printable(row["model"]),
+                f"{row[metric]:.3g}",
+                interval,
+                *(f"{row[name]:.3g}" for name in others),
+            ]
+        )
+    lines.append(["always the same answer", f"{rows[0][f'baseline_{metric}']:.3g}"])
+    widths = [max(len(line[n]) for line in lines if line[n:]) for n in range(len(lines[0]))]
+    for line in lines:
+        print(
+            "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=False)).rstrip()
+        )
 
 
 def show_stream(pieces: Iterable[str]) -> None:

@@ -19,7 +19,11 @@ OVERRULED_BY = {
 
 
 def training_flags(
-    prog: str, call: Callable[..., Any], kind: type[RunConfig], flags: Sequence[str]
+    prog: str,
+    call: Callable[..., Any],
+    kind: type[RunConfig],
+    flags: Sequence[str],
+    usual_out: str | None = None,
 ) -> dict[str, Any]:
     """Return the recipe and the settings that `flags` name. The recipe has its own defaults."""
     recipe = inspect.signature(call).parameters["config"].default
@@ -33,12 +37,16 @@ def training_flags(
         description=f"The defaults below are those of the recipe {shown}.".replace("%", "%%"),
     )
     parser.add_argument("--config", type=str, default=recipe, help="A recipe, or a YAML file.")
+    if "models" in inspect.signature(call).parameters:
+        parser.usage = "%(prog)s MODEL... --data DATA --val VAL [--out PICTURE_OR_FOLDER] [OPTIONS]"
+        parser.add_argument("models", nargs="+", help="The encoders to compare.")
     hidden = {known.name for known in fields(kind) if known.metadata.get("python_only")}
     with_json_flag(parser).add_class_arguments(kind, skip=set(hidden))
     if {"-h", "--help"} & set(flags):
         _show_values(parser, kind, flatten(read_recipe(shown)))
     # The file may hold `data` and `out`, so whether they are missing is not yet known.
     given = dict(parse_flags(parser, flags, defaults=False, _skip_validation=True).items())
+    given = ({"out": usual_out} if usual_out else {}) | given
     has_out = "out" in given or ("config" in given and read_recipe(given["config"]).get("out"))
     require(has_out, "--out is required: it names the run folder.")
     return given

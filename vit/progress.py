@@ -31,6 +31,7 @@ class TrainingProgress:
         self._last_line = -float("inf")
         counter = TextColumn("step {task.completed:.0f}/{task.total}")
         self._bar = _bar(counter, BarColumn(bar_width=None), TextColumn("{task.description}"))
+        self._bar.disable |= not steps
         self._task = self._bar.add_task("starting", total=steps, completed=step)
 
     def __enter__(self) -> "TrainingProgress":

@@ -1,6 +1,5 @@
 """Ranks that are forked from the test, so that they start at once and keep its patches."""
 
-import multiprocessing
 import os
 import shutil
 import time
@@ -13,33 +12,8 @@ import vitmae
 from mae import task
 from tests.helpers import assert_same_run, on_call, rows, tiny
 from vit.errors import UserError
-from vit.runtime.launchers import RENDEZVOUS_VARIABLE
 from vit.train.loop import Run
 from vit.vision.data.dataset import Images
-
-
-@pytest.fixture
-def on_ranks(tmp_path_factory):
-    def run(count, work):
-        def rank(number):
-            torch.set_num_threads(1)
-            os.environ |= {"RANK": str(number), "WORLD_SIZE": str(count)}
-            os.environ[RENDEZVOUS_VARIABLE] = str(meeting)
-            work()
-
-        meeting, context = (
-            tmp_path_factory.mktemp("ranks") / "file",
-            multiprocessing.get_context("fork"),
-        )
-        processes = [context.Process(target=rank, args=[number]) for number in range(count)]
-        for process in processes:
-            process.start()
-        for process in processes:
-            process.join(90)
-            process.kill()
-        assert [process.exitcode for process in processes] == count * [0]
-
-    return run
 
 
 def cut_at_step_5(run, copy):

@@ -14,7 +14,7 @@ def check(
     """Decode every image, and report counts, classes, sizes and each bad file.
 
     Args:
-        data: A file, folder, archive, CSV, pack or pattern.
+        data: A file, folder, archive, table, pack or pattern.
         workers: Threads. By default, one a core.
         table: The columns to read, if the data is a table.
     """
@@ -35,7 +35,7 @@ def pack(
     """Copy a dataset into indexed tar shards, which open at once and read fast.
 
     Args:
-        data: A file, folder, archive, CSV, pack or pattern.
+        data: A file, folder, archive, table, pack or pattern.
         out: The pack's folder. If it holds an unfinished pack, that one is resumed.
         short_side: Scale larger photos down to this many pixels. By default, keep their bytes.
         workers: Threads. By default, one a core.

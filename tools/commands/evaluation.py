@@ -35,8 +35,10 @@ def evaluate(
     tokenize: Tokenize | None = None,
     length: int | None = None,
     table: dict[str, Any] | None = None,
+    masks: ImageSource = None,
+    ignore_label: int | None = None,
 ) -> dict[str, Any]:
-    """Score a model on held-out data: by its loss, accuracy, perplexity, or BLEU and chrF.
+    """Score a model on held-out data: by its loss, accuracy, R², mIoU, perplexity or BLEU.
 
     Args:
         model: A run folder, model folder, checkpoint or Hub name.
@@ -56,13 +58,17 @@ def evaluate(
         tokenize: sacreBLEU's tokeniser; none for tokenised text. By default, the language's.
         length: Tokens in a language model's sequences. By default, its context.
         table: The columns to read, if the data is a table.
+        masks: For a segmentation model, the masks.
+        ignore_label: The value of mask pixels that have no class. By default, as in training.
     """
     data = with_columns(data, table)
     require(devices > 0, "devices must be above 0.")
     require(tokenize in (None, *get_args(Tokenize)), f"There is no tokeniser {tokenize}.")
     require(length is None or length >= 4, "length must be at least 4.")
     search = Search(beam, length_penalty)
-    options = Options(precision, source, target, encoding, search, tokenize, length)
+    options = Options(
+        precision, source, target, encoding, search, tokenize, length, masks, ignore_label
+    )
     from vit.runtime.launch import launch
 
     job = partial(_evaluate_rank, model, data, options, batch_size, workers)
@@ -80,6 +86,8 @@ class Options:
     search: Search
     tokenize: str | None
     length: int | None
+    masks: ImageSource
+    ignore_label: int | None
 
 
 def _evaluate_rank(

@@ -33,7 +33,7 @@ def reconstruct(
 
     Args:
         model: A run folder, model folder, checkpoint or Hub name.
-        data: An image, or a folder, archive, CSV or pack of them.
+        data: An image, or a folder, archive, table or pack of them.
         out: The picture to write.
         mask_ratios: One or more shares to hide. By default, the one the model trained with.
         count: Most images to draw.
@@ -76,7 +76,7 @@ def visualize(
 
     Args:
         model: A run folder, model folder, checkpoint or Hub name.
-        data: An image, or a folder, archive, CSV or pack of them.
+        data: An image, or a folder, archive, table or pack of them.
         out: The picture to write.
         layer: The block to look at, counted from 0; -1 is the last.
         count: Most images to draw.

@@ -1,11 +1,15 @@
 """Each training command settles its settings first, and only then imports torch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from mae.settings import PretrainConfig
+from vit.console import log
 from vit.errors import require
+from vit.inputs import ModelSource
+from vit.results import PICTURE_SUFFIXES, result_path, save_picture
 from vit.text.lm.settings import LanguageModellingConfig
 from vit.text.translation.settings import TranslationConfig
 from vit.train.config import LoopConfig
@@ -16,6 +20,7 @@ from ..settings import resolve
 if TYPE_CHECKING:
     from vit.train.start import Result
     from vit.train.task import Task
+    from vit.vision.downstream.compare import Comparison
 
 
 def pretrain(config: str | Path = "mae-base", **overrides: Any) -> "Result":
@@ -32,7 +37,7 @@ def pretrain(config: str | Path = "mae-base", **overrides: Any) -> "Result":
 
 
 def finetune(config: str | Path = "finetune-transfer", **overrides: Any) -> "Result":
-    """Fine-tune an encoder, or train one from scratch, to classify labelled images.
+    """Fine-tune an encoder, or train one from scratch, on classes, label sets, numbers or masks.
 
     Args:
         config: A recipe's name, or a YAML file.
@@ -45,16 +50,46 @@ def finetune(config: str | Path = "finetune-transfer", **overrides: Any) -> "Res
 
 
 def probe(config: str | Path = "probe-quick", **overrides: Any) -> "Result":
-    """Train a linear classifier on a frozen encoder, to judge its features.
+    """Train a light head on a frozen encoder: a quick model, and a measure of its features.
 
     Args:
         config: A recipe's name, or a YAML file.
         overrides: `init`, `data`, `out` and any other settings.
     """
     settings = resolve(ProbeConfig, config, overrides)
-    from vit.vision.downstream.probe import probe
+    from vit.vision.downstream.probing import probe
 
     return probe(settings)
+
+
+def compare(
+    models: Sequence[ModelSource], config: str | Path = "probe-quick", **overrides: Any
+) -> "Comparison":
+    """Probe several encoders on the same data, beside an untrained one.
+
+    Args:
+        models: The encoders. The untrained one has the shape of the first.
+        config: A probe's recipe, or a YAML file.
+        overrides: `data`, `val` and any other settings of a probe. `out` is a picture to write, or
+            a folder for the picture and the probes' runs.
+    """
+    models = list(models) if isinstance(models, list | tuple) else [models]
+    require(models and overrides.get("init") is None, "Name the models to compare, without --init.")
+    out = overrides.get("out")
+    is_folder = out is not None and Path(out).suffix.lower() not in PICTURE_SUFFIXES
+    picture = out and result_path(
+        Path(out) / "comparison.png" if is_folder else out, PICTURE_SUFFIXES
+    )
+    with TemporaryDirectory(prefix="vitmae-") as scratch:
+        settings = resolve(ProbeConfig, config, overrides | {"out": out if is_folder else scratch})
+        require(settings.val, "A comparison needs --val: held-out images, or a share such as 0.2.")
+        from vit.vision.downstream.compare import compare
+
+        comparison = compare(models, settings)
+    if picture:
+        save_picture(comparison.picture, picture)
+        log(f"The picture is {picture}.")
+    return comparison
 
 
 def train_translator(config: str | Path = "translate-small", **overrides: Any) -> "Result":

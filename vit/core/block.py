@@ -41,6 +41,15 @@ class MLP(nn.Module):
         return self.fc2(hidden.mean(dim=1, keepdim=True) if pooled else hidden)
 
 
+class LayerScale(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.gamma = nn.Parameter(torch.ones(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.gamma
+
+
 class Block(nn.Module):
     """A block has self-attention, optional cross-attention and an MLP, on residual branches."""
 
@@ -61,6 +70,9 @@ class Block(nn.Module):
             self.cross_attn = Attention(config.width, config.heads)
         self.norm2 = nn.LayerNorm(config.width, config.norm_eps)
         self.mlp = MLP(config)
+        self.ls1, self.ls2 = (
+            LayerScale(config.width) if config.layer_scale else None for _ in range(2)
+        )
 
     def forward(
         self,
@@ -78,21 +90,25 @@ class Block(nn.Module):
         branch = self.attn(
             self._enter(x, self.norm1), mask=mask, cache=past, rope=rope, first=first
         )
-        x = self._join(x[:, first:] if first else x, branch, self.norm1)
+        x = self._join(x[:, first:] if first else x, branch, self.norm1, self.ls1)
         if context is not None:
             h = self._enter(x, self.cross_norm)
             branch = self.cross_attn(h, context=context, mask=context_mask, cache=cross)
             x = self._join(x, branch, self.cross_norm)
         if pooled and self.pre_norm:
             branch = self.mlp(self.norm2(x), pooled=True)
-            return self._join(x.mean(dim=1, keepdim=True), branch, self.norm2)
-        x = self._join(x, self.mlp(self._enter(x, self.norm2)), self.norm2)
+            return self._join(x.mean(dim=1, keepdim=True), branch, self.norm2, self.ls2)
+        x = self._join(x, self.mlp(self._enter(x, self.norm2)), self.norm2, self.ls2)
         return x.mean(dim=1, keepdim=True) if pooled else x
 
     def _enter(self, x: Tensor, norm: nn.Module) -> Tensor:
         return norm(x) if self.pre_norm else x
 
-    def _join(self, x: Tensor, branch: Tensor, norm: nn.Module) -> Tensor:
+    def _join(
+        self, x: Tensor, branch: Tensor, norm: nn.Module, scale: nn.Module | None = None
+    ) -> Tensor:
+        if scale is not None:
+            branch = scale(branch)
         if self.training and self.dropout:
             branch = dropout(branch, self.dropout)
         if self.training and self.keep_prob is not None:

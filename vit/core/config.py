@@ -25,6 +25,7 @@ class StackConfig:
         "gelu", "Activation of the MLP. swiglu has half as many weights again.", fixed=True
     )
     cross_attention: bool = False
+    layer_scale: bool = False  # a learned factor for each channel of each branch, as in DINOv2
     dropout: float = setting(
         0.0, "Dropout after each sub-layer and the embeddings.", training_only=True
     )

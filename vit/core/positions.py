@@ -38,13 +38,17 @@ def apply_rope(x: Tensor, rope: Tensor) -> Tensor:  # [B, H, T, E], and rows of 
     return torch.cat([a * cos - b * sin, a * sin + b * cos], dim=-1).to(x.dtype)
 
 
-def resize_2d(table: Tensor, old: tuple[int, int], new: tuple[int, int]) -> Tensor:
+def resize_2d(
+    table: Tensor, old: tuple[int, int], new: tuple[int, int], antialias: bool = False
+) -> Tensor:
     """Stretch a [rows * columns, D] table over a new grid.
 
     A trained model has learned its table, so a newly generated one would not suit it.
     """
     grid = rearrange(table, "(h w) d -> 1 d h w", h=old[0])
-    return rearrange(F.interpolate(grid, new, mode="bicubic"), "1 d h w -> (h w) d")
+    return rearrange(
+        F.interpolate(grid, new, mode="bicubic", antialias=antialias), "1 d h w -> (h w) d"
+    )
 
 
 def _waves(length: int, frequencies: int, base: int = 10_000) -> Tensor:  # [length, 2, frequencies]

@@ -108,3 +108,8 @@ def as_stored(value: Any) -> Any:
 
 def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def is_context(metric: str) -> bool:
+    """An interval's ends and a baseline stand beside a score, and are none themselves."""
+    return metric.endswith(("_low", "_high")) or "baseline_" in metric

@@ -9,7 +9,7 @@ from vit.data.evaluator import Evaluator, evaluating
 from vit.errors import describe_error, require
 from vit.runtime.generators import generators_restored, seed_generators
 from vit.runtime.world import is_communication_error
-from vit.store.run_folder import as_stored
+from vit.store.run_folder import as_stored, is_context
 
 from .logging.logs import Logs
 from .optim.ema import WeightAverage
@@ -82,7 +82,8 @@ class Evaluations:
             metrics = as_stored(task.extra_metrics(evaluator) | metrics | (more or {}))
             with warning_on_error("A picture could not be drawn"):
                 pictures = task.pictures() if logs else {}
-        if shown := [f"{k} {v:.4g}" for k, v in metrics.items() if isinstance(v, float)]:
+        numbers = {k: v for k, v in metrics.items() if isinstance(v, float) and not is_context(k)}
+        if shown := [f"{name} {value:.4g}" for name, value in numbers.items()]:
             log(f"step {step}  {'  '.join(shown)}")
         if logs:
             logs.evaluation(step, metrics, pictures)

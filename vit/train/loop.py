@@ -48,7 +48,7 @@ class Run:
         settings = self.settings = config.train
         self.sampler = task.sampler(settings.batch_size, settings.seed)
         per_epoch = self.sampler.steps_per_epoch
-        self.steps = settings.length(per_epoch)
+        self.steps = settings.length(per_epoch) if task.has_steps else 0
         self.schedule = Schedule.of(config.optim, settings.batch_size, self.steps, per_epoch)
         self.branch: int | None = None  # the last step that any longer run would share
         if config.optim.decay == "wsd":
@@ -104,7 +104,8 @@ class Run:
             log(f"The run in {self.folder.path} is already complete.")
             return
         self.evaluations.try_out()
-        self._announce()
+        if self.steps:
+            self._announce()
         index_batches = (
             replace(indices, progress=step / self.steps)
             for step in range(self.step, self.steps)
@@ -141,7 +142,7 @@ class Run:
     def _train(self, loader: Loader, progress: TrainingProgress) -> None:
         self._logged = self.step, time.perf_counter()
         self._saved_at = time.monotonic()
-        if self.step:
+        if self.step or not self.steps:
             self._finish_step(loader)  # a stop may have cut this step's evaluation short
         elif self.task.evaluates_at_start and self.evaluated < 0:
             self._evaluate()
@@ -187,10 +188,11 @@ class Run:
 
     def _finish_step(self, loader: Loader) -> None:
         if self.step == self.steps:
-            with self.world.failing_together(), evaluating(self.task):
+            with suppress(Interrupted), self.world.failing_together(), evaluating(self.task):
                 self.task.finish(self.evaluator)
-            self.is_finished = True
-        if self._is_due(self.eval_every) and self.evaluated < self.step:
+                self.is_finished = True
+        is_ready = self.is_finished or self.step < self.steps
+        if is_ready and self._is_due(self.eval_every) and self.evaluated < self.step:
             self._evaluate()
         keep_every, has_model = self.settings.keep_every, self.task.has_model_before_finish
         if self.logs and keep_every and self.step % keep_every == 0 and has_model:
@@ -248,7 +250,7 @@ class Run:
 
     def _is_stable(self) -> bool:
         # fp16 may spend most of a short run on finding its loss scale.
-        too_many = self.steps if self.layout.precision == "fp16" else self.steps // 2 + 1
+        too_many = max(self.steps, 1) if self.layout.precision == "fp16" else self.steps // 2 + 1
         return int(self.stepper.skip_streak) < min(MAX_SKIPS_IN_A_ROW, too_many)
 
     def _require_stable(self) -> None:

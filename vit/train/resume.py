@@ -31,10 +31,12 @@ def identity_of(config: LoopConfig, task: Task, steps: int) -> dict[str, Any]:
 
 def chosen_settings(config: LoopConfig) -> set[str]:
     """Name the settings in the identity's sections that differ from their defaults."""
+    sections = {
+        f"{name}.": section for name, section in vars(config).items() if is_dataclass(section)
+    }
     return {
-        f"{name}.{known.name}"
-        for name, section in vars(config).items()
-        if is_dataclass(section) and name not in config.FREE_SETTINGS
+        prefix + known.name
+        for prefix, section in (sections | {"": config}).items()
         for known in fields(section)
         if known.default is not MISSING and getattr(section, known.name) != known.default
     }

@@ -41,6 +41,7 @@ class Task(nn.Module):
     is_static = False
     evaluates_at_start = False
     has_model_before_finish = True
+    has_steps = True  # without them, `finish` does all the fitting
     depends_on_length = False  # whether batches depend on `Indices.progress`
 
     def __init__(
@@ -77,8 +78,12 @@ class Task(nn.Module):
 
     def evaluate(self, evaluator: Evaluator) -> dict[str, Any]:
         """Return the metrics of `val`. Lists and dictionaries among them go to the report alone."""
-        totals, unreadable = evaluator.totals(self.eval_step, self.val)
+        totals, unreadable = self.totals(evaluator)
         return self.compute_metrics(totals) | ({"unreadable": unreadable} if unreadable else {})
+
+    def totals(self, evaluator: Evaluator) -> tuple[Tensors, int]:
+        """Combine `eval_step` over all of `val`, and count the files that could not be read."""
+        return evaluator.totals(self.eval_step, self.val)
 
     def extra_metrics(self, evaluator: Evaluator) -> dict[str, Any]:
         """Return what else to log at an evaluation, with or without `val`."""

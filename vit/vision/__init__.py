@@ -4,7 +4,7 @@ from vit.store.registry import register_format, register_kind
 
 EXPORTERS = {
     "timm": "vit.vision.convert.timm_format:write",
-    "hf": "vit.vision.convert.hf:write",
+    "hf": "vit.vision.convert.dinov2:write",
     "onnx": "vit.vision.convert.onnx_format:write",
 }
 
@@ -12,7 +12,7 @@ register_kind("encoder", "vit.vision.convert.loading:encoder_from", exporters=EX
 register_kind(
     "classifier",
     load="vit.vision.convert.loading:classifier_from",
-    evaluate="vit.vision.downstream.classification:evaluate",
+    evaluate="vit.vision.downstream.task:evaluate",
     exporters=EXPORTERS,
 )
 register_format(
@@ -23,4 +23,10 @@ register_format(
 )
 register_format(  # of BEiTs, only the plain kind that we write
     lambda stored: stored.config.get("model_type") in ("vit", "beit"), "vit.vision.convert.hf:read"
+)
+
+
+register_format(
+    lambda stored: stored.config.get("model_type") in ("dinov2", "dinov2_with_registers"),
+    "vit.vision.convert.dinov2:read",
 )

@@ -8,7 +8,8 @@ from vit.errors import require, require_positive
 from vit.fields import overrides_in, overriding, require_fits_init, setting
 
 Size = Literal["tiny", "small", "base", "large", "huge"]
-Pool = Literal["cls", "mean"]
+Pool = Literal["cls", "mean", "both"]  # `both` joins the class token and the patches' mean
+HeadPool = Literal["cls", "mean", "both", "attention"]
 TaskName = Literal["classification", "multi_label", "regression", "segmentation"]
 Interpolation = Literal["bicubic", "bilinear"]
 
@@ -38,6 +39,9 @@ class ViTConfig(StackConfig):
     )
     channels: int = setting(3, "Image channels: 3 for colour, 1 for grey, or any number of bands.")
     registers: int = 0  # learned tokens after the class token, which get no positions
+    # DINOv2 keeps a position table of another grid than its input's, and stretches it in each call.
+    position_grid: tuple[int, int] | None = None
+    antialias_positions: bool = False
     norm_after_pool: bool = False  # whether the final LayerNorm follows mean pooling
     bands: tuple[int, ...] = setting((), "The bands to read, numbered from 1, such as [4,3,2].")
     value_range: tuple[tuple[float, float], ...] = setting(
@@ -74,6 +78,8 @@ class ViTConfig(StackConfig):
             self.require_rope_width(axes=2)
         require(0 < self.crop_share <= 1, f"crop_share must be in (0, 1], not {self.crop_share}.")
         self.bands = tuple(self.bands)
+        if self.position_grid:
+            self.position_grid = self.position_grid[0], self.position_grid[1]
         require(
             len(self.bands) in (0, self.channels) and min(self.bands, default=1) > 0,
             f"model.bands needs {self.channels} numbers, one for each channel, counted from 1.",
@@ -128,11 +134,16 @@ class ViTConfig(StackConfig):
 class ClassifierConfig:
     encoder: ViTConfig
     classes: list[str]
-    pool: Pool = "cls"
+    pool: HeadPool = "cls"
     batch_norm: bool = False  # before the head, as in the paper's linear probe
     task: TaskName = "classification"
     # For a head with no class names, this is how its library sorts class folders.
     folder_order: Literal["alphabetical", "natural"] = "alphabetical"
+    # A regression head works in units of these, one for each output.
+    target_mean: list[float] | None = None
+    target_std: list[float] | None = None
+    cells: int = 1  # a segmentation head predicts this many cells along each side of a patch
+    ignore_label: int | None = None  # the value in masks that has no class
 
 
 @overriding(ViTConfig, without=("norm", "dropout"))
@@ -177,19 +188,23 @@ class CropConfig:
     """Augmentation
 
     Args:
-        crop: resized draws the area and aspect. fixed has 7/8 of the short side. none is the
-            view that evaluation takes, with no flip.
+        crop: resized draws the area and aspect. relative does so around the image's own aspect.
+            fixed has 7/8 of the short side. none is the view of evaluation, with no mirroring.
         area: Least and greatest share of an image's area in a random crop.
         aspect: Greatest factor by which a crop is wider or taller than the model's input.
         clamp: Cut a crop that is too large down to the image, in place of drawing again.
         flip: Mirror half of the crops.
+        flip_vertical: Turn half of the crops upside down, for images that have no up.
+        quarter_turns: Rotate each crop by a random multiple of 90 degrees.
     """
 
-    crop: Literal["resized", "fixed", "none"] = "resized"
+    crop: Literal["resized", "relative", "fixed", "none"] = "resized"
     area: tuple[float, float] = (0.2, 1.0)
     aspect: float = 4 / 3
     clamp: bool = False
     flip: bool = True
+    flip_vertical: bool = False
+    quarter_turns: bool = False
 
     def __post_init__(self) -> None:
         least, greatest = self.area
@@ -202,8 +217,8 @@ class MonitorConfig:
     """Scores of the encoder's features, logged at each evaluation
 
     Args:
-        data: Images in class folders. With none, there are no such scores.
-        images: Most of them to use.
+        data: Labelled images. With none, there are no such scores.
+        images: Greatest number of those images to use.
     """
 
     data: str | None = None

@@ -4,10 +4,11 @@ Shapes: B batch, C channels, H × W pixels, N patches, K chosen patches, P value
 R prefix tokens, D width. Parameters are named as in timm and the official MAE.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import lru_cache
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 import torch
 import torch.nn.functional as F
@@ -103,9 +104,10 @@ class ViT(nn.Module):
         self.num_prefix_tokens = config.num_prefix_tokens
         self.reg_token = learned_token(config.width, config.registers) if config.registers else None
         self.fused = CompileRegion()
-        rows = 1, 1 + config.patches, config.width
+        self.table_grid = config.position_grid or config.grid
+        rows = 1, 1 + math.prod(self.table_grid), config.width
         if config.positions == "sincos":
-            self.pos_embed = position_table(config.grid, config.width)
+            self.pos_embed = position_table(self.table_grid, config.width)
         elif config.positions == "learned":
             self.pos_embed = nn.Parameter(nn.init.normal_(torch.empty(rows), std=0.02))
         else:
@@ -126,8 +128,10 @@ class ViT(nn.Module):
         return self.norm(self.blocks(x, rope=self.rope(images, visible)))
 
     def embed(self, images: Tensor, pool: Pool = "cls") -> Tensor:  # [B, D]
-        """Return one vector for each image: its class token, or the mean of its patch tokens."""
-        require(pool in ("cls", "mean"), f"pool must be cls or mean, not {pool}.")
+        """Return one vector for each image: its class token, its patches' mean, or both."""
+        require(pool in get_args(Pool), f"pool must be cls, mean or both, not {pool}.")
+        if pool == "both":
+            return self.pooled(self.blocks(self.tokenise(images), rope=self.rope(images)), pool)
         x, rope, first = self.tokenise(images), self.rope(images), self.num_prefix_tokens
         if pool == "cls":
             # Moved to the end, the class token is all that the last block has to compute.
@@ -136,6 +140,21 @@ class ViT(nn.Module):
         if self.config.norm_after_pool:
             return self.norm(self.blocks(x, first=first, pooled=True, rope=rope)[:, 0])
         return self.norm(self.blocks(x, first=first, rope=rope)).mean(dim=1)
+
+    def pooled(self, states: Tensor, pool: Pool) -> Tensor:  # [B, R + N, D] -> [B, D or 2 D]
+        """Do to the output of any block what `embed` does to that of the last."""
+        patches = states[:, self.num_prefix_tokens :]
+        if pool == "cls":
+            return self.norm(states[:, 0])
+        mean = (
+            self.norm(patches.mean(1))
+            if self.config.norm_after_pool
+            else self.norm(patches).mean(1)
+        )
+        return mean if pool == "mean" else torch.cat([self.norm(states[:, 0]), mean], dim=1)
+
+    def truncate(self, depth: int) -> None:
+        self.blocks, self.config.depth = cast(Stack, self.blocks[:depth]), depth
 
     def description(self) -> dict[str, Any]:
         return {"kind": "encoder", "encoder": asdict(self.config)}
@@ -181,7 +200,8 @@ class ViT(nn.Module):
 
     def stretched(self, table: Tensor, images: Tensor) -> Tensor:  # [1, 1 + N, D]
         """Stretch a position table of the model's grid over that of `images`."""
-        return stretch_table(table, self.config.grid, self.patchify.grid_of(images))
+        grid = self.patchify.grid_of(images)
+        return stretch_table(table, self.table_grid, grid, self.config.antialias_positions)
 
     def rope(self, images: Tensor, visible: Tensor | None = None) -> Tensor | None:
         """Return the RoPE table of those tokens, if any: [R + N, E], or [B, 1, R + K, E]."""
@@ -207,10 +227,12 @@ def learned_token(width: int, count: int = 1) -> nn.Parameter:  # [1, count, D]
     return nn.Parameter(nn.init.normal_(torch.empty(1, count, width), std=0.02))
 
 
-def stretch_table(table: Tensor, old: tuple[int, int], new: tuple[int, int]) -> Tensor:
+def stretch_table(
+    table: Tensor, old: tuple[int, int], new: tuple[int, int], antialias: bool = False
+) -> Tensor:
     if new == old:
         return table
-    return torch.cat([table[0, :1], resize_2d(table[0, 1:], old, new)])[None]
+    return torch.cat([table[0, :1], resize_2d(table[0, 1:], old, new, antialias)])[None]
 
 
 def position_table(grid: tuple[int, int], width: int) -> nn.Parameter:  # [1, 1 + N, D]

@@ -5,11 +5,14 @@ import pytest
 import timm
 import torch
 import torch.nn.functional as F
+from scipy.stats import binomtest
+from sklearn.metrics import balanced_accuracy_score, f1_score, roc_auc_score
 
 import vitmae
 from tests.helpers import randomised
 from vit import ViT, ViTConfig
-from vit.vision.downstream.metrics import judge, summarise
+from vit.vision.config import ClassifierConfig
+from vit.vision.downstream.objectives import Classes
 from vit.vision.sources.classes import read_labels, unnamed_classes
 from vit.vision.sources.index import ImageFiles
 
@@ -74,13 +77,30 @@ def test_scores_follow_their_definitions(tmp_path):
     torch.manual_seed(0)
     logits, labels, classes = torch.randn(50, 8), torch.randint(8, (50,)), list("abcdefgh")
     files = ImageFiles.of(tmp_path, [f"{classes[label]}/{n}" for n, label in enumerate(labels)])
-    scores = summarise(judge(logits, {"labels": labels, "index": torch.arange(50)}), classes, files)
+    objective = Classes(ClassifierConfig(None, classes))
+    scores = objective.scores(objective.rows(logits, labels) | {"index": torch.arange(50)}, files)
+    said = logits.argmax(1)
+    theirs = {
+        "balanced_top1": balanced_accuracy_score(labels, said),
+        "f1": f1_score(labels, said, average="macro"),
+    }
+    theirs["auc"] = roc_auc_score(labels, logits.softmax(1), multi_class="ovr")
+    interval = binomtest(int((said == labels).sum()), 50).proportion_ci(method="wilson")
+    theirs |= {
+        "top1_low": interval.low,
+        "top1_high": interval.high,
+        "baseline_top1": labels.bincount().max().item() / 50,
+    }
+    assert {name: scores[name] / 100 for name in theirs} == pytest.approx(theirs, abs=1e-4)
+    assert "warning" not in scores
+    constant = objective.rows(logits[:1].expand(50, -1), labels) | {"index": torch.arange(50)}
+    assert "collapsed" in objective.scores(constant, files)["warning"]
     top1, top5 = timm.utils.accuracy(logits, labels, (1, 5))
     expected = [top1.item(), top5.item(), F.cross_entropy(logits, labels).item()]
     assert [scores[name] for name in ("top1", "top5", "loss")] == pytest.approx(expected)
     assert sum(count for a, b, count in scores["confusion"] if a == b) == round(top1.item() / 2)
     wrong = logits.softmax(1).amax(1)[logits.argmax(1) != labels]
-    assert scores["mistakes"][0]["score"] == wrong.max()
+    assert scores["mistakes"][0]["score"] == pytest.approx(wrong.max())
 
 
 def test_visualize_draws_three_panels_an_image(pretrained, photos):

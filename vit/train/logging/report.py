@@ -16,7 +16,7 @@ from PIL import Image
 from vit.errors import require
 from vit.files import atomic_write
 from vit.results import SIGNATURE
-from vit.store.run_folder import RunFolder, latest_metrics, read_rows
+from vit.store.run_folder import RunFolder, is_context, latest_metrics, read_rows
 from vit.train.config import flatten
 
 from .charts import COLOURS, Chart, Line
@@ -127,7 +127,11 @@ def _charts(views: list[RunView]) -> dict[str, Sequence[str]]:
     rows = (row for view in views for row in view.rows)
     counts = Counter(key for row in rows for key, value in row.items() if isinstance(value, float))
     others: dict[str, list[str]] = {}
-    for key in (key for key, count in counts.items() if count > 1 and key not in named):
+    for key in (
+        key
+        for key, count in counts.items()
+        if count > 1 and key not in named and not is_context(key)
+    ):
         others.setdefault(key.removeprefix("val_"), []).append(key)
     return {**charts, **others, **LAST_CHARTS}
 

@@ -16,8 +16,9 @@ def adapted(stored: Stored, new: ViTConfig) -> Stored:
 def adapt_tensors(tensors: Tensors, old: ViTConfig, new: ViTConfig) -> Tensors:
     result = dict(tensors)
     for name, tensor in tensors.items():
-        if name.endswith("pos_embed") and tensor.shape[1] == 1 + old.patches:
-            result[name] = stretch_table(tensor.float(), old.grid, new.grid)
+        if name.endswith("pos_embed"):
+            before, after = old.position_grid or old.grid, new.position_grid or new.grid
+            result[name] = stretch_table(tensor.float(), before, after, old.antialias_positions)
         elif name.endswith("patch_embed.proj.weight") and new.channels != old.channels:
             # Shared out evenly, so that a grey picture gives the response that it gave before.
             grey = tensor.float().sum(1, keepdim=True)

@@ -73,22 +73,29 @@ def read(stored: Stored, usual_statistics: float | tuple[()] = 0.5) -> Stored:
         norm_after_pool="fc_norm.weight" in tensors,
         **{ours: theirs[key] for ours, key in SETTINGS.items()},
         mlp_ratio=theirs["intermediate_size"] / theirs["hidden_size"],
-        **_read_preprocessing(theirs, usual_statistics),
+        **read_preprocessing(theirs, usual_statistics),
     )
     config: dict[str, Any] = {"encoder": asdict(encoder) | theirs.get("vitmae", {})}
-    if "head.weight" in tensors or "ViTForImageClassification" in theirs.get("architectures", ()):
-        labels = theirs.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}  # their default
-        names = [labels[str(index)] for index in range(len(labels))]
-        config["classes"] = classes_of(stored, len(names)) if names[0] == "LABEL_0" else names
-        # With no problem type, transformers takes one output for a regression.
-        usual = "regression" if len(names) == 1 else "classification"
-        config["task"] = {v: k for k, v in PROBLEM_TYPES.items()}.get(
-            theirs.get("problem_type", ""), usual
-        )
-    return in_our_layout(stored, config, tensors)
+    return in_our_layout(stored, config | head_of(stored, tensors), tensors)
 
 
-def _read_preprocessing(config: dict[str, Any], default: Any) -> dict[str, Any]:
+def head_of(stored: Stored, tensors: Tensors) -> dict[str, Any]:
+    theirs = stored.config
+    if "head.weight" not in tensors and "ViTForImageClassification" not in theirs.get(
+        "architectures", ()
+    ):
+        return {}
+    labels = theirs.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}  # their default
+    names = [labels[str(index)] for index in range(len(labels))]
+    # With no problem type, transformers takes one output for a regression.
+    usual = "regression" if len(names) == 1 else "classification"
+    return {
+        "classes": classes_of(stored, len(names)) if names[0] == "LABEL_0" else names,
+        "task": {v: k for k, v in PROBLEM_TYPES.items()}.get(theirs.get("problem_type", ""), usual),
+    }
+
+
+def read_preprocessing(config: dict[str, Any], default: Any) -> dict[str, Any]:
     channels = config["num_channels"]
     processor = config.get("preprocessor", {})
     mean, std = processor.get("image_mean", default), processor.get("image_std", default)
@@ -146,7 +153,18 @@ def write(model: Encoder, folder: Path) -> None:
         description |= {"architectures": ["ViTModel"], "pooler_act": "linear"}
         tensors["pooler.dense.weight"] = torch.eye(config.width)
         tensors["pooler.dense.bias"] = torch.zeros(config.width)
-    description |= extras_of(config)
+    write_folder(folder, model, description, tensors)
+
+
+def write_folder(
+    folder: Path, model: Encoder, description: dict[str, Any], tensors: Tensors
+) -> None:
+    config = encoder_of(model).config
+    description = description | extras_of(config)
+    if isinstance(model, Classifier):
+        description["id2label"] = dict(enumerate(model.config.classes))
+        description["label2id"] = {name: n for n, name in enumerate(model.config.classes)}
+        description["problem_type"] = PROBLEM_TYPES[model.config.task]
     folder.mkdir()
     for name, content in ((CONFIG, description), (PREPROCESSOR, _processor(config))):
         (folder / name).write_text(json.dumps(content, indent=2) + "\n")
@@ -154,10 +172,9 @@ def write(model: Encoder, folder: Path) -> None:
 
 
 def _as_classifier(model: Classifier, description: dict[str, Any], tensors: Tensors) -> Tensors:
-    classes = model.config.classes
-    description["id2label"] = dict(enumerate(classes))
-    description["label2id"] = {name: index for index, name in enumerate(classes)}
-    description["problem_type"] = PROBLEM_TYPES[model.config.task]
+    require(
+        model.config.pool != "both", f"transformers' ViT cannot express model.pool both. {USE_ONNX}"
+    )
     description["architectures"] = ["ViTForImageClassification"]
     if model.config.pool == "mean":
         require(

@@ -43,9 +43,11 @@ def load_encoder(model: ModelSource) -> tuple[ViT, Pool]:
     """Return the encoder of any model, and its classifier's pooling. Loaded ones are not copied."""
     if is_path(model):
         stored = read_vit(model)
-        return encoder_from(stored), stored.config.get("pool", "cls")
-    loaded = load_model(model)
-    return encoder_of(loaded), loaded.config.pool if isinstance(loaded, Classifier) else "cls"
+        encoder, pool = encoder_from(stored), stored.config.get("pool", "cls")
+    else:
+        encoder = encoder_of(loaded := load_model(model))
+        pool = loaded.config.pool if isinstance(loaded, Classifier) else "cls"
+    return encoder, "mean" if pool == "attention" else pool
 
 
 def encoder_from(stored: Stored) -> ViT:

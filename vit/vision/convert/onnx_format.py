@@ -16,6 +16,8 @@ from vit.errors import require
 from vit.vision.heads import Classifier, Encoder, encoder_of
 from vit.vision.model import ViT
 
+from .state_dict import with_plain_positions
+
 MAX_BYTES = 2**31 - 2**24  # protobuf's limit on one file, less room for the graph
 
 
@@ -32,15 +34,18 @@ class _WithFeatures(nn.Module):
 def write(model: Encoder, path: Path) -> None:
     """The input `images` is normalised float32 [B, C, H, W]; the metadata says how."""
     require(find_spec("onnxscript"), "ONNX export needs one more package: pip install onnxscript")
-    model = model if isinstance(model, Classifier) else encoder_of(model)
+    model = with_plain_positions(model if isinstance(model, Classifier) else encoder_of(model))
     config = encoder_of(model).config
     classifies = isinstance(model, Classifier)
+    is_regression = isinstance(model, Classifier) and model.config.task == "regression"
     with torch.no_grad(), warnings.catch_warnings(action="ignore"), _quiet("torch.onnx"):
         program = torch.onnx.export(
             (model if classifies else _WithFeatures(encoder_of(model))).eval(),
             (torch.zeros(2, config.channels, *config.image_size),),
             input_names=["images"],
-            output_names=["logits"] if classifies else ["features", "tokens"],
+            output_names=["values" if is_regression else "logits"]
+            if classifies
+            else ["features", "tokens"],
             dynamic_shapes=({0: torch.export.Dim("batch")},),
             dynamo=True,
             verbose=False,

@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Collection
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,14 @@ from vit.console import log
 from vit.data.dataset import Tensors
 from vit.errors import UserError, require, some
 from vit.fields import require_expressible
-from vit.store.keys import under
+from vit.store.keys import renamed, under
 from vit.store.stored import Stored
 from vit.vision.config import SIZES, ViTConfig
 from vit.vision.heads import Classifier, Encoder, encoder_of
+from vit.vision.model import ViT
 from vit.vision.sources.classes import unnamed_classes
+
+from .adapt import adapted
 
 USE_ONNX = "Export to onnx."
 PATCH_WEIGHT = "patch_embed.proj.weight"
@@ -68,6 +71,18 @@ def extras_of(config: ViTConfig) -> dict[str, Any]:
     return {"vitmae": {name: getattr(config, name) for name in names}}
 
 
+def with_plain_positions(model: Encoder) -> Encoder:
+    """Return a model that computes the same, with its position table at its input's grid."""
+    config = encoder_of(model).config
+    if config.position_grid is None and not config.antialias_positions:
+        return model
+    plain = replace(config, position_grid=None, antialias_positions=False)
+    shape = replace(model.config, encoder=plain) if isinstance(model, Classifier) else None
+    return adapted(Stored.of(model), plain).build(
+        lambda: Classifier(shape) if shape else ViT(plain)
+    )
+
+
 def their_names(model: Encoder) -> Tensors:
     encoder = encoder_of(model)
     norm = "fc_norm." if encoder.config.norm_after_pool else "norm."
@@ -76,6 +91,11 @@ def their_names(model: Encoder) -> Tensors:
         for name, tensor in encoder.state_dict().items()
     }
     if isinstance(model, Classifier):
+        require(
+            model.config.task != "segmentation" and model.config.pool != "attention",
+            "Only onnx can express a segmentation or attention head. To export the encoder alone, "
+            "give vitmae.export the result of vitmae.load_encoder.",
+        )
         tensors["head.weight"], tensors["head.bias"] = model.plain_head()
     return tensors
 
@@ -85,7 +105,9 @@ def read(stored: Stored) -> Stored:
     if "vitmae" in stored.config:  # our own exports do hold it
         return in_our_layout(stored, stored.config["vitmae"], stored.tensors)
     tensors, stated, assumed = _without_other_heads(stored.name, one_vit(stored)), stored.stated, []
-    missing = [name for name in ("pos_embed", "blocks.0.mlp.fc1.weight") if name not in tensors]
+    if "blocks.0.ls1.gamma" in tensors:  # DINOv2's own files
+        tensors = renamed(tensors, {"^register_tokens": "reg_token", "^mask_token": None})
+    missing = [name for name in ("pos_embed", "blocks.0.mlp.fc2.weight") if name not in tensors]
     require(not missing, f"{stored.name} is no ViT that vitmae knows: it lacks {missing}.")
     width, channels, patch, _ = tensors[PATCH_WEIGHT].shape
     flags = stored.config.get("args")
@@ -118,6 +140,8 @@ def read(stored: Stored) -> Stored:
         image_size=size,
         channels=channels,
         norm_after_pool="fc_norm.weight" in tensors,
+        layer_scale="blocks.0.ls1.gamma" in tensors,
+        registers=tensors["reg_token"].shape[1] if "reg_token" in tensors else 0,
         activation=known.get("activation", "gelu"),
         crop_share=min(known.get("crop_share", ViTConfig.crop_share), 1),
         **{name: known[name] for name in ("mean", "std") if len(known.get(name, ())) == channels},
@@ -170,7 +194,7 @@ def _without_other_heads(name: str, tensors: Tensors) -> Tensors:
 
 
 def stack_shape(tensors: Tensors, prefix: str) -> dict[str, Any]:
-    hidden, width = tensors[f"{prefix}0.mlp.fc1.weight"].shape
+    width, hidden = tensors[f"{prefix}0.mlp.fc2.weight"].shape
     blocks = {int(k.removeprefix(prefix).split(".")[0]) for k in tensors if k.startswith(prefix)}
     return {"width": width, "depth": max(blocks) + 1, "mlp_ratio": hidden / width}
 
@@ -179,11 +203,12 @@ def write(model: Encoder, path: Path) -> None:
     config = asdict(model.config) if isinstance(model, Classifier) else None
     if config:
         require(
-            config["pool"] == "cls" or config["encoder"]["norm_after_pool"],
+            config["pool"] == "cls"
+            or (config["pool"] == "mean" and config["encoder"]["norm_after_pool"]),
             "The official code cannot take the mean of normalised tokens, as this head does. "
             "Export to timm or onnx.",
         )
-        config["batch_norm"] = False
+        config |= {"batch_norm": False, "target_mean": None, "target_std": None}
     save(their_names(model), config or {"encoder": asdict(model.config)}, path)
 
 

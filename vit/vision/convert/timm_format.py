@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from vit.console import log
@@ -25,6 +26,7 @@ from .state_dict import (
     in_our_layout,
     stack_shape,
     their_names,
+    with_plain_positions,
 )
 
 TIMM_NORM_EPS = 1e-6
@@ -39,21 +41,33 @@ def read(stored: Stored) -> Stored:
     block = peer.blocks[0]
     pool = theirs.get("global_pool", peer.global_pool)
     activation: Any = type(block.mlp.act).__name__.lower()
+    is_swiglu = activation == "silu" and getattr(block.mlp, "gate_last", True) is False
+    activation = "swiglu" if is_swiglu else activation
     unsupported = {
         "activation": getattr(block.mlp.act, "approximate", "none") != "none"
-        or activation not in ACTIVATIONS,
+        or activation not in (*ACTIVATIONS, "swiglu"),
         "normalisation": not isinstance(block.norm1, nn.LayerNorm),
-        "class token or registers": peer.num_prefix_tokens != 1 or peer.no_embed_class,
+        "class token": peer.cls_token is None,
         "pooling": pool not in POOLS or getattr(peer, "pool_include_prefix", False),
     }
     for part, differs in unsupported.items():
         require(not differs, f"{stored.name} is not supported: it differs in its {part}.")
-    require("blocks.0.mlp.fc1.weight" in tensors, f"{stored.name} lacks the tensors of a ViT.")
+    require("blocks.0.mlp.fc2.weight" in tensors, f"{stored.name} lacks the tensors of a ViT.")
     channels, *image_size = data["input_size"]
+    tensors, registers = dict(tensors), peer.num_reg_tokens
+    if peer.no_embed_class:
+        tensors["pos_embed"] = F.pad(tensors["pos_embed"], (0, 0, 1, 0))
+    elif registers:  # here registers have no positions, so theirs are added in
+        first, theirs_own, rest = tensors["pos_embed"].tensor_split([1, 1 + registers], dim=1)
+        tensors["reg_token"] = tensors["reg_token"] + theirs_own
+        tensors["pos_embed"] = torch.cat([first, rest], dim=1)
     encoder = ViTConfig(
         **stack_shape(tensors, "blocks."),
         heads=block.attn.num_heads,
         activation=activation,
+        registers=registers,
+        layer_scale="blocks.0.ls1.gamma" in tensors,
+        antialias_positions="dinov2" in theirs["architecture"],  # as timm resizes them
         norm_eps=block.norm1.eps,
         norm_after_pool="fc_norm.weight" in tensors,
         patch_size=peer.patch_embed.patch_size[0],
@@ -100,11 +114,17 @@ def _ratio_for_timm(config: ViTConfig) -> float:
 
 
 def write(model: Encoder, folder: Path) -> None:
-    model = model if isinstance(model, Classifier) else encoder_of(model)
+    model = with_plain_positions(model if isinstance(model, Classifier) else encoder_of(model))
     config = encoder_of(model).config
-    require_expressible(config, "timm's format", expressible(activation=ACTIVATIONS), USE_ONNX)
+    require_expressible(
+        config,
+        "timm's format",
+        expressible(activation=ACTIVATIONS, registers=None, layer_scale=None),
+        USE_ONNX,
+    )
     classes, mean_pooled = [], config.norm_after_pool
     if isinstance(model, Classifier):
+        require(model.config.pool != "both", f"timm cannot express model.pool both. {USE_ONNX}")
         classes, mean_pooled = model.config.classes, model.config.pool == "mean"
     pool = "avg" if mean_pooled else "token"
     description = {
@@ -123,7 +143,9 @@ def write(model: Encoder, folder: Path) -> None:
             "act_layer": config.activation,
             "global_pool": pool,
             "fc_norm": config.norm_after_pool,
-        },
+        }
+        | ({"init_values": 1.0} if config.layer_scale else {})
+        | ({"reg_tokens": config.registers} if config.registers else {}),
         "pretrained_cfg": {
             "input_size": (config.channels, *config.image_size),
             "fixed_input_size": True,
@@ -145,6 +167,11 @@ def write(model: Encoder, folder: Path) -> None:
             f"timm's format cannot state this model's LayerNorm eps. For the very same outputs, "
             f"give create_model norm_layer=partial(torch.nn.LayerNorm, eps={config.norm_eps})."
         )
+    tensors = their_names(model)
+    first, rest = tensors["pos_embed"].tensor_split([1], dim=1)
+    tensors["pos_embed"] = torch.cat(
+        [first, first.new_zeros(1, config.registers, config.width), rest], 1
+    )
     folder.mkdir()
     (folder / CONFIG).write_text(json.dumps(description, indent=2) + "\n")
-    write_tensors(folder / WEIGHTS, their_names(model), {"format": "pt"})
+    write_tensors(folder / WEIGHTS, tensors, {"format": "pt"})

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from vit.console import log
@@ -18,7 +20,7 @@ from vit.vision.sources.classes import Labels
 from vit.vision.sources.contents import sampled_contents
 from vit.vision.sources.index import ImageFiles
 
-from .transforms import UNIFORMS_PER_CROP, centre_crop, random_crop
+from .transforms import UNIFORMS_PER_CROP, Crop, centre_crop, crop_mask, random_crop
 
 MAX_SUBSTITUTES = 50
 
@@ -38,6 +40,8 @@ class Images:
         transform: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         self.files, self.model, self.crop, self.transform = files, model, crop, transform
+        can_turn = not (crop and crop.quarter_turns) or len(set(model.image_size)) == 1
+        require(can_turn, "augment.quarter_turns needs a square model.image_size.")
 
     def __len__(self) -> int:
         return len(self.files)
@@ -51,22 +55,26 @@ class Images:
             return sampled_contents(self.files)
 
     def load(self, indices: Indices) -> Batch:
+        dtype = torch.float32 if self.model.value_range else torch.uint8
         images = torch.empty(
-            (len(indices), *self.model.image_size, self.model.channels),
-            dtype=torch.float32 if self.model.value_range else torch.uint8,
+            (len(indices), *self.model.image_size, self.model.channels), dtype=dtype
         )
         uniforms = indices.uniform("crop", UNIFORMS_PER_CROP).tolist()
+        turns = indices.uniform("turn", 1)[:, 0].tolist()
         unreadable: dict[str, str] = {}
-        read = np.full(len(indices), -1)
+        read, crops = np.full(len(indices), -1), []
         # A user's own code draws from the global generators.
         seeds = indices.seeds("item") if self.transform or self.files.is_in_memory else []
         with generators_restored() if seeds else nullcontext():
             for row, sample in enumerate(indices.samples.tolist()):
                 if seeds:
                     seed_generators(seeds[row])
-                read[row] = self._read_into(images[row], sample, uniforms[row], unreadable)
-                if self.transform and read[row] >= 0:
-                    _transform_in_place(self.transform, images[row].permute(2, 0, 1))
+                if found := self._read(sample, uniforms[row], turns[row], unreadable):
+                    read[row], crop = found
+                    images[row] = crop.pixels
+                    crops.append(crop._replace(pixels=images[row]))
+                    if self.transform:
+                        _transform_in_place(self.transform, images[row].permute(2, 0, 1))
         good = read >= 0
         if not good.any():
             return Batch({}, unreadable)
@@ -75,16 +83,20 @@ class Images:
         if self.model.value_range:
             images = (images - torch.tensor(self.model.mean)) / torch.tensor(self.model.std)
         tensors = {"images": images.permute(0, 3, 1, 2), "index": torch.from_numpy(read)}
-        return Batch(self.complete(tensors, indices), unreadable)
+        return Batch(self.complete(tensors | self.labels_of(read, crops), indices), unreadable)
+
+    def labels_of(self, rows: NDArray[np.int64], crops: list[Crop]) -> dict[str, Any]:
+        """Return the `labels` of these files under these crops, if there are any."""
+        return {}
 
     def complete(self, tensors: Tensors, indices: Indices) -> Tensors:
         """Add what else a task's batches need."""
         return tensors
 
-    def _read_into(
-        self, slot: Tensor, sample: int, uniforms: list[float], unreadable: dict[str, str]
-    ) -> int:
-        """Return the number of the file that was read, or -1.
+    def _read(
+        self, sample: int, uniforms: list[float], turn: float, unreadable: dict[str, str]
+    ) -> tuple[int, Crop] | None:
+        """Return the number of the file that was read, and its crop.
 
         Training needs full batches, so there another file stands in for one that fails.
         """
@@ -92,15 +104,13 @@ class Images:
             location = self.files.location(index)
             try:
                 if self.crop:
-                    slot.copy_(random_crop(location, self.model, self.crop, uniforms).pixels)
-                else:
-                    slot.copy_(centre_crop(location, self.model))
-                return index
+                    return index, random_crop(location, self.model, self.crop, uniforms, turn)
+                return index, Crop(centre_crop(location, self.model), None)
             except Unreadable as error:
                 unreadable[path := self.files.path(index)] = str(error)
         if self.crop:
             raise UserError(f"The training images cannot be read. {path}: {unreadable[path]}.")
-        return -1
+        return None
 
     def _candidates(self, sample: int) -> Iterator[int]:
         yield sample
@@ -127,7 +137,7 @@ def prepare(files: ImageFiles, model: ViTConfig) -> Tensor:  # [B, C, H, W]
 
 
 class ImageDataset(Images):
-    """This is what `vitmae.image_dataset` returns. It serves both our loop and a DataLoader."""
+    """This adds any `labels`. It serves both our loop and a DataLoader."""
 
     def __init__(
         self, files: ImageFiles, model: ViTConfig, crop: CropConfig | None, labels: Labels | None
@@ -135,10 +145,23 @@ class ImageDataset(Images):
         super().__init__(files, model, crop)
         self.labels, self.classes = labels, labels.classes if labels else []
 
-    def complete(self, tensors: Tensors, indices: Indices) -> Tensors:
+    def labels_of(self, rows: NDArray[np.int64], crops: list[Crop]) -> dict[str, Any]:
         if self.labels is None:
-            return tensors
-        return tensors | {"labels": torch.from_numpy(self.labels.values)[tensors["index"]]}
+            return {}
+        if self.labels.masks is None:
+            return {"labels": torch.from_numpy(self.labels.values[rows])}
+        masks = [self.labels.mask(row) for row in rows.tolist()]
+        if not self.crop:  # they are scored at their own sizes
+            return {"labels": list(map(torch.from_numpy, masks))}
+        cut = (
+            crop.moved(crop_mask(m, crop.box, self.model.image_size))
+            for m, crop in zip(masks, crops, strict=True)
+        )
+        return {"labels": torch.stack(list(cut))}
+
+    def checksums(self) -> list[str]:
+        masks = self.labels.masks if self.labels else None
+        return super().checksums() + (sampled_contents(masks) if masks else [])
 
     def __getitem__(self, sample: int) -> Tensors:
         seed = int(torch.randint(2**62, ())) if self.crop else 0

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
 from vit.vision.codecs.images import Box, Pixels, read_image
@@ -32,26 +33,41 @@ class Crop(NamedTuple):
     pixels: Tensor  # [H, W, C]
     box: Box | None  # of the upright image; None for the model's own view
     is_mirrored: bool = False
+    is_upside_down: bool = False
+    turns: int = 0
+
+    def moved(self, image: Tensor) -> Tensor:  # [H, W, ...]
+        """Flip and turn another image, such as a mask, as this crop was."""
+        axes = [axis for axis, is_on in enumerate((self.is_upside_down, self.is_mirrored)) if is_on]
+        image = image.flip(axes) if axes else image
+        return image.rot90(self.turns) if self.turns else image
 
 
 def random_crop(
-    image: Location, model: ViTConfig, crop: CropConfig, uniforms: Sequence[float]
+    image: Location, model: ViTConfig, crop: CropConfig, uniforms: Sequence[float], turn: float = 0
 ) -> Crop:
-    """Return a random resized crop, which `UNIFORMS_PER_CROP` uniform numbers decide."""
-    if crop.crop == "none":
-        return Crop(centre_crop(image, model), None)
-    shape, boxes = model.image_size[1] / model.image_size[0], []
+    """Return a random crop. `UNIFORMS_PER_CROP` numbers decide it, and `turn` its orientation."""
+    shape, boxes = model.image_size[1] / model.image_size[0], list[Box | None]([None])
 
     def region(width: int, height: int) -> Box:
-        boxes.append(random_box(crop, shape, uniforms, width, height))
-        return boxes[-1]
+        boxes.append(box := random_box(crop, shape, uniforms, width, height))
+        return box
 
-    pixels = read_image(image, **model.pixel_format, region=region, size=model.image_size)
-    view, is_mirrored = (
-        resize(pixels, model.image_size, "bicubic"),
-        crop.flip and uniforms[-1] < 0.5,
+    if crop.crop == "none":
+        view = centre_crop(image, model)
+    else:
+        pixels = read_image(image, **model.pixel_format, region=region, size=model.image_size)
+        view = resize(pixels, model.image_size, "bicubic")
+    is_mirrored = crop.flip and crop.crop != "none" and uniforms[-1] < 0.5
+    turns, is_upside_down = divmod(int(8 * turn), 2)
+    result = Crop(
+        view,
+        boxes[-1],
+        is_mirrored,
+        crop.flip_vertical and bool(is_upside_down),
+        turns if crop.quarter_turns else 0,
     )
-    return Crop(view.flip(1) if is_mirrored else view, boxes[-1], is_mirrored)
+    return result._replace(pixels=result.moved(view))
 
 
 def random_box(
@@ -63,6 +79,7 @@ def random_box(
         left, top = int(uniforms[-3] * (width - w + 1)), int(uniforms[-2] * (height - h + 1))
         return left, top, left + w, top + h
 
+    shape = width / height if crop.crop == "relative" else shape
     if crop.crop == "fixed":
         rows = FIXED_CROP_SHARE * min(height, width / shape)
         return placed(max(round(rows * shape), 1), max(round(rows), 1))
@@ -103,3 +120,13 @@ def _centre(shape: Sequence[int], size: Sequence[float]) -> tuple[slice, slice]:
         for whole, part in zip(shape[:2], size, strict=True)
     )
     return rows, columns
+
+
+def crop_mask(mask: NDArray[np.int16], box: Box | None, size: Sequence[int]) -> Tensor:  # [*size]
+    """Take the label at the centre of each new pixel."""
+    left, top, right, bottom = box or (0, 0, mask.shape[1], mask.shape[0])
+    rows, columns = (
+        (start + (np.arange(count) + 0.5) * (end - start) / count).astype(np.int64)
+        for start, end, count in ((top, bottom, size[0]), (left, right, size[1]))
+    )
+    return torch.from_numpy(mask[rows[:, None], columns])

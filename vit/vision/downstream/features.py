@@ -1,33 +1,40 @@
-"""Images that are encoded once, and then read as features from a file."""
+"""Images are encoded once, and then read as features from a file. Shapes: B batch, D width."""
 
 import hashlib
 import json
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from vit.data.dataset import Batch, Indices, Tensors
+from vit.data.dataset import Batch, Indices, Tensors, to_device
 from vit.data.evaluator import Evaluator
-from vit.errors import require
-from vit.vision.data.dataset import ImageDataset
-from vit.vision.heads import Classifier
-from vit.vision.sources.classes import Labels
+from vit.errors import UserError, require
+from vit.runtime.world import World
+from vit.vision.data.dataset import ImageDataset, Images
 
-ROWS_AT_ONCE = 16_384
-UNREADABLE = -100  # the label that cross_entropy ignores
+VALUES_AT_ONCE = 2**21  # few enough to stay in a CPU's cache between two products
+
+Extract = Callable[[Tensor], Tensor]  # images -> features [B, ...]
 
 
 class Features:
-    """A batch has `features` [B, D] in fp16, `labels` and `index`. Call `encode` first."""
+    """A batch has `features` [B, *shape] in fp16, `labels` and `index`. Call `encode` first.
 
-    def __init__(self, images: ImageDataset, width: int) -> None:
-        self.images, self.files = images, images.files
-        self.row = np.dtype([("read", np.int16), ("features", np.float16, width)])
+    It holds the readable images alone, so `index` is their number among the files.
+    """
+
+    def __init__(self, images: ImageDataset, shape: tuple[int, ...]) -> None:
+        assert images.labels
+        self.images, self.files, self.labels = images, images.files, images.labels
+        self.row = np.dtype([("read", np.int16), ("features", np.float16, shape)])
+        self.part: Any = slice(None)  # of each image's features, such as one layer's
 
     def __len__(self) -> int:
         return len(self.images)
@@ -38,30 +45,74 @@ class Features:
     def checksums(self) -> list[str]:
         return self.images.checksums()
 
-    def encode(self, model: Classifier, key: object, folder: Path, evaluator: Evaluator) -> None:
+    def encode(self, extract: Extract, key: object, folder: Path, evaluator: Evaluator) -> None:
         """Fill the file, as far as earlier starts of the run have not for the same `key`."""
-        named = json.dumps([key, self.files.status[1], self.fingerprint()])
+        world = evaluator.world
+        named = world.on_main(lambda: json.dumps([key, self.files.status[1], self.fingerprint()]))
         path = folder / f"{hashlib.sha256(named.encode()).hexdigest()[:16]}.features"
-        draft, world = path.with_suffix(".partial"), evaluator.world
+        draft = path.with_suffix(".partial")
 
-        def make_room() -> bool:
-            if path.exists():
-                return False
-            folder.mkdir(exist_ok=True)
-            with draft.open("ab") as file:
-                file.truncate(len(self) * self.row.itemsize)
-            return True
+        def finish() -> None:
+            if world.size > world.local_size:  # NFS can lose rows where two machines' shards meet
+                self._write_shard(extract, draft, replace(evaluator, world=World(world.device)))
+            draft.rename(path)
 
-        if world.on_main(make_room):
-            self._write_share(model, draft, evaluator)
+        if world.on_main(lambda: not path.exists() and self._make_room(draft)):
+            self._write_shard(extract, draft, evaluator)
             world.gather(None)  # until every rank has closed the file
-            world.on_main(lambda: draft.rename(path))
+            world.on_main(finish)
         self.rows = np.memmap(path, self.row, "r")
-        self.labels = np.where(
-            self.rows["read"], cast(Labels, self.images.labels).values, UNREADABLE
-        )
+        self.readable = np.flatnonzero(self.rows["read"])
 
-    def _write_share(self, model: Classifier, path: Path, evaluator: Evaluator) -> None:
+    def load(self, indices: Indices) -> Batch:
+        """Another image stands in for one that could not be read."""
+        samples = indices.samples
+        stand_ins = self.readable[samples % len(self.readable)]
+        return Batch(self.take(np.where(self.rows["read"][samples], samples, stand_ins)), {})
+
+    def take(self, rows: np.ndarray) -> dict[str, Any]:
+        labels = self.images.labels_of(rows, [])
+        features = torch.from_numpy(self.rows["features"][rows][:, self.part])
+        return {"features": features, "index": torch.from_numpy(rows), **labels}
+
+    def chunks(
+        self, device: torch.device, rows: np.ndarray | None = None, outputs: int = 0
+    ) -> Iterator[Tensors]:
+        """Yield the readable images among `rows`, so few that `outputs` for each fit in memory."""
+        rows = self.readable if rows is None else np.intersect1d(rows, self.readable)
+        values = max(math.prod(self.row["features"].shape), outputs // 8)
+        size = max(VALUES_AT_ONCE * (1 if device.type == "cpu" else 16) // values, 1)
+        for start in range(0, len(rows), size):
+            yield to_device(self.take(rows[start : start + size]), device)
+
+    def statistics(self, device: torch.device) -> tuple[Tensor, Tensor]:  # [D] each
+        """Return the mean and the standard deviation, over all images and patches."""
+        sums: Any = 0
+        for chunk in self.chunks(device):
+            x = chunk["features"].flatten(0, -2).double()
+            sums += torch.stack(
+                [torch.full_like(x[0], len(x)), x.sum(dim=0), x.square().sum(dim=0)]
+            )
+        mean, square = sums[1:] / sums[0]
+        return mean.float(), ((square - mean.square()).clamp(min=0) + 1e-6).sqrt().float()
+
+    def _make_room(self, draft: Path) -> bool:
+        size = len(self) * self.row.itemsize
+        draft.parent.mkdir(exist_ok=True)
+        with draft.open("ab") as file:
+            try:  # to touch a mapped hole on a full disk would kill the process
+                if hasattr(os, "posix_fallocate"):
+                    os.posix_fallocate(file.fileno(), 0, size)
+                file.truncate(size)
+            except OSError as error:
+                draft.unlink()
+                raise UserError(
+                    f"The features need {size / 1e6:,.0f} MB in {draft.parent}: {error.strerror}. "
+                    "--protocol paper stores none."
+                ) from None
+        return True
+
+    def _write_shard(self, extract: Extract, path: Path, evaluator: Evaluator) -> None:
         with path.open("r+b") as file:
             earlier = np.memmap(path, self.row, "r")
 
@@ -69,9 +120,11 @@ class Features:
                 rows = earlier[indices.samples]
                 return np.array_equal(rows["read"], _check_numbers(rows["features"]))
 
-            for batch in evaluator.batches(self.images, "Encoding", skip=is_done):
+            for batch in evaluator.batches(
+                Images(self.files, self.images.model), "Encoding", skip=is_done
+            ):
                 with evaluator.running():
-                    features = model.encoder.embed(batch["images"], model.config.pool).half().cpu()
+                    features = extract(batch["images"]).half().cpu()
                 require(
                     features.isfinite().all(), "The encoder gives features that are not finite."
                 )
@@ -84,32 +137,7 @@ class Features:
             file.flush()
             os.fsync(file.fileno())
 
-    def load(self, indices: Indices) -> Batch:
-        arrays = {
-            "features": self.rows["features"][indices.samples],
-            "labels": self.labels[indices.samples],
-            "index": indices.samples,
-        }
-        return Batch({name: torch.from_numpy(array) for name, array in arrays.items()}, {})
 
-    def chunks(self, device: torch.device, rows: np.ndarray | None = None) -> Iterator[Tensors]:
-        """The readable images among `rows`, or among all, a bounded number at a time."""
-        rows = np.arange(len(self)) if rows is None else rows
-        rows = rows[self.labels[rows] != UNREADABLE]
-        for start in range(0, len(rows), ROWS_AT_ONCE):
-            batch = self.load(Indices.of(rows[start : start + ROWS_AT_ONCE])).tensors
-            yield {name: tensor.to(device) for name, tensor in batch.items()}
-
-    def statistics(self, device: torch.device) -> tuple[Tensor, Tensor]:  # [D] each
-        """Mean and standard deviation."""
-        sums = torch.zeros(2, self.row["features"].shape[0], dtype=torch.float64, device=device)
-        for chunk in self.chunks(device):
-            x = chunk["features"].double()
-            sums += torch.stack([x.sum(dim=0), x.square().sum(dim=0)])
-        mean, square = sums / int((self.labels != UNREADABLE).sum())
-        return mean.float(), ((square - mean.square()).clamp(min=0) + 1e-6).sqrt().float()
-
-
-def _check_numbers(features: np.ndarray) -> np.ndarray:  # fp16 [B, D] -> [B]
-    """Never 0, which marks an unread image. They show which rows a crash has left whole."""
-    return features.view(np.uint16).sum(axis=1) % 32_767 + 1
+def _check_numbers(features: np.ndarray) -> np.ndarray:  # fp16 [B, ...] -> [B]
+    """These are never 0, which marks an unread image. They show which rows a crash left whole."""
+    return features.view(np.uint16).reshape(len(features), -1).sum(axis=1) % 32_767 + 1

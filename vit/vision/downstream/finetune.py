@@ -1,17 +1,22 @@
-"""Fine-tuning, by the recipe of the MAE paper."""
+"""This is fine-tuning: by the MAE paper's recipe, or from a probe's head for few labels."""
 
 from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
-import torch.nn.functional as F
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from vit.core.fusion import CompileRegion
+from vit.core.inference import optimize_for_inference
 from vit.data.dataset import Indices, Tensors
+from vit.data.evaluator import Evaluator
+from vit.data.randomness import permutation
 from vit.errors import require
 from vit.store.stored import Stored
 from vit.train.start import Result, train
-from vit.vision.config import ClassifierConfig, ViTConfig
+from vit.vision.config import ViTConfig
 from vit.vision.convert.loading import classifier_from
 from vit.vision.data.augment import RandAugment, erase_and_mix, partners, sample_mixing
 from vit.vision.data.dataset import ImageDataset
@@ -19,9 +24,16 @@ from vit.vision.heads import Classifier
 from vit.vision.sources.classes import Labels
 from vit.vision.sources.index import ImageFiles
 
-from .classification import Classification, ClassifierSetUp
+from .features import Features
+from .probe import feature_shape
 from .settings import AugmentConfig, FinetuneConfig
+from .solver import Solver
+from .task import SetUp, Supervised
 
+MAX_PROBED = {
+    False: 10_000,
+    True: 500,
+}  # images for the head's start; with masks, each has many rows
 EMBEDDINGS = tuple(
     f"encoder.{name}" for name in ("patch_embed", "pos_embed", "cls_token", "reg_token")
 )
@@ -43,28 +55,60 @@ class AugmentedImages(ImageDataset):
         return super().complete(tensors, indices) | mixing
 
 
-class Finetuning(Classification):
+class Finetuning(Supervised):
     data: AugmentedImages
 
     def __init__(
-        self,
-        model: Classifier,
-        data: AugmentedImages,
-        val: ImageDataset | None = None,
-        *,
-        layer_decay: float = 1.0,
-        origin: str | None = None,
+        self, *parts: Any, layer_decay: float = 1.0, probes_first: bool = False, **options: Any
     ) -> None:
-        super().__init__(model, data, val, origin=origin)
-        self.layer_decay, self.fused = layer_decay, CompileRegion()
+        super().__init__(*parts, **options)
+        self.layer_decay, self.probes_first, self.fused = layer_decay, probes_first, CompileRegion()
+
+    def prepare(self, evaluator: Evaluator, folder: Path) -> None:
+        """Start the head from a probe. A random one would pull good features apart."""
+        super().prepare(evaluator, folder)
+        if not self.probes_first:
+            return
+        model, labels, device = self.model, self.data.labels, evaluator.world.device
+        assert labels
+        rows = np.sort(
+            permutation(self.seed, "probe", 0, len(labels.files))[
+                : MAX_PROBED[labels.masks is not None]
+            ]
+        )
+        labels = labels.take(rows)
+        frozen = optimize_for_inference(model, device)
+        if model.attn_pool:  # it starts as the mean, on standardised tokens
+            tokens = frozen.features(
+                self.data.load(Indices.of(rows[:: -(-len(rows) // 32)]))
+                .tensors["images"]
+                .to(device)
+            )
+            model.attn_pool.std, model.attn_pool.mean = torch.std_mean(tokens.flatten(0, 1), dim=0)
+            model.attn_pool.std += 1e-3
+        pool = model.attn_pool or nn.Identity()
+        shape = (model.head.in_features,) if model.attn_pool else feature_shape(model)
+        features = Features(ImageDataset(labels.files, model.config.encoder, None, labels), shape)
+        key = [self.origin, self.seed, model.description()]
+        features.encode(
+            lambda images: pool(frozen.features(images)), key, folder / "features", evaluator
+        )
+        with torch.no_grad():
+            fit = Solver(features, self.objective, self.seed, device).fit()
+        model.head.load_state_dict({"weight": fit.weight, "bias": fit.bias})
 
     def forward(self, batch: Tensors) -> tuple[Tensor, int]:
-        logits, labels = self.model(self.fused(self.augmented, batch)), batch["labels"]
-        own, other = (
-            F.cross_entropy(logits, y, reduction="none", label_smoothing=self.data.crop.smoothing)
-            for y in (labels, partners(labels))
+        outputs, labels, augment = (
+            self.model(self.fused(self.augmented, batch)),
+            batch["labels"],
+            self.data.crop,
         )
-        return other.lerp(own, batch["lam"]).sum(), len(labels)
+        losses = self.objective.losses(outputs, labels, augment.smoothing)
+        if augment.mixup or augment.cutmix:
+            losses = self.objective.losses(outputs, partners(labels), augment.smoothing).lerp(
+                losses, batch["lam"]
+            )
+        return losses.sum(), len(labels)
 
     def augmented(self, batch: Tensors) -> Tensor:  # normalised [B, C, H, W]
         return erase_and_mix(self.model.encoder.patchify.normalise(batch["images"]), batch)
@@ -74,7 +118,9 @@ class Finetuning(Classification):
         groups: dict[tuple[int, bool], list[nn.Parameter]] = defaultdict(list)
         for name, parameter in self.model.named_parameters():
             if parameter.requires_grad:
-                decays = parameter.ndim > 1 and not name.endswith(("pos_embed", "cls_token"))
+                decays = parameter.ndim > 1 and not name.endswith(
+                    ("pos_embed", "cls_token", "reg_token")
+                )
                 groups[layer_of(name, depth), decays].append(parameter)
         return [
             {
@@ -99,28 +145,47 @@ def finetune(config: FinetuneConfig) -> Result:
 
 
 def build_task(config: FinetuneConfig) -> Finetuning:
-    options = config.model
-    changes = {"drop_path": options.drop_path, "norm_after_pool": options.pool == "mean"}
-    parts = ClassifierSetUp(config, options, **changes)
-    encoder, classes = parts.encoder, parts.labels.classes
-    model = Classifier(ClassifierConfig(encoder.config, classes, options.pool), encoder)
-    if parts.stored:
-        _carry_over_head(model, parts.stored)
-
-    depth, last = encoder.config.depth, options.last_blocks
+    options, parts = config.model, SetUp(config, config.model)
+    if options.pool == "auto":
+        pool, norm_after_pool = parts.own_pool, parts.shape.norm_after_pool
+    else:
+        pool, norm_after_pool = options.pool, options.pool == "mean"
+    if parts.task == "segmentation":
+        pool, norm_after_pool = "cls" if options.pool == "auto" else pool, False
+    model = parts.classifier(pool, drop_path=options.drop_path, norm_after_pool=norm_after_pool)
+    has_head = parts.stored is not None and _carry_over_head(model, parts.stored)
+    depth, last, labels = parts.shape.depth, options.last_blocks, parts.labels
     require((last or 0) <= depth, f"model.last_blocks is {last}, and the model has only {depth}.")
     for name, parameter in model.named_parameters():
         parameter.requires_grad = last is None or layer_of(name, depth) > depth - last
+    return Finetuning(
+        model,
+        AugmentedImages(labels.files, labels, model.config.encoder, config.augment),
+        parts.val(model),
+        layer_decay=options.layer_decay,
+        probes_first=options.head_init == "probe" and not (has_head or parts.has_begun),
+        balance=config.balance,
+        seed=config.train.seed,
+        origin=parts.origin,
+    )
 
-    data = AugmentedImages(parts.files, parts.labels, encoder.config, config.augment)
-    return Finetuning(model, data, parts.val, layer_decay=options.layer_decay, origin=parts.origin)
 
-
-def _carry_over_head(model: Classifier, stored: Stored) -> None:
+def _carry_over_head(model: Classifier, stored: Stored) -> bool:
     """The old norm and head stay only if they still see the same input, and the same classes."""
     before, now = stored.config, model.config
     if ViTConfig(**before["encoder"]).norm_after_pool != now.encoder.norm_after_pool:
         model.encoder.norm.reset_parameters()
-    elif before.get("classes") == now.classes and before.get("pool", "cls") == now.pool:
-        weight, bias = classifier_from(stored).plain_head()
-        model.head.load_state_dict({"weight": weight, "bias": bias})
+        return False
+    same = before.get("classes"), before.get("pool", "cls"), before.get("task", "classification")
+    if same != (now.classes, now.pool, now.task):
+        return False
+    old = classifier_from(stored)
+    weight, bias = old.plain_head()
+    head = {
+        "weight": weight / model.target_std[..., None],
+        "bias": (bias - model.target_mean) / model.target_std,
+    }
+    model.head.load_state_dict(head)
+    if model.attn_pool and old.attn_pool:
+        model.attn_pool.load_state_dict(old.attn_pool.state_dict())
+    return True

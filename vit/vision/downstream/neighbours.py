@@ -1,4 +1,4 @@
-"""Classifiers of features that need no training. Shapes: N known, Q asked about, D width."""
+"""These classifiers of features need no training. Shapes: N known, Q asked about, D width."""
 
 from collections.abc import Iterable
 
@@ -47,7 +47,7 @@ def _top(similarity: Tensor, labels: Tensor, one_more: bool) -> tuple[Tensor, Te
 
 
 def ridge_leave_one_out(features: Tensor, labels: Tensor, classes: int) -> Tensor:  # [N]
-    """Each sample's class, by a least-squares linear classifier fitted to all the others."""
+    """Predict each sample's class by a least-squares linear classifier fitted to all the others."""
     x, y = F.pad(features.double(), (0, 1), value=1), F.one_hot(labels, classes).double()
     penalty = RIDGE_PENALTY * len(x) * torch.eye(x.shape[1], device=x.device)
     solved = torch.linalg.solve(x.T @ x + penalty, x.T)  # [D + 1, N]

@@ -1,193 +1,172 @@
-"""Linear probes of a frozen encoder. Shapes: B batch, D width, K classes, R learning rates."""
+"""A probe is a head on a frozen encoder. Shapes: B batch, N patches, D width, L layers."""
 
+import math
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vit.console import log
+from vit.core.inference import optimize_for_inference
 from vit.data.dataset import Indices, Tensors, require_mostly_readable
-from vit.data.evaluator import Evaluator, combined, evaluating
+from vit.data.evaluator import Evaluator, Interrupted, combined
 from vit.data.randomness import permutation
 from vit.errors import require
-from vit.train.start import Result, train
-from vit.train.task import Task
-from vit.vision.config import ClassifierConfig
+from vit.vision.config import Pool
 from vit.vision.data.dataset import ImageDataset
-from vit.vision.heads import Classifier, fold_standardisation
+from vit.vision.heads import Classifier
 
-from .classification import Classification, ClassifierSetUp
-from .features import UNREADABLE, Features
+from .features import Features
 from .neighbours import knn_predict
-from .settings import ProbeConfig
+from .solver import Solver
+from .task import Supervised
 
 PRIMING_IMAGES = 32
-SELECTION_SHARE = 0.2
-MAX_SELECTION_IMAGES = 20_000
 
 
-class PaperProbe(Classification):
-    seed = 0
+class PaperProbe(Supervised):
+    """The head trains on new crops in every epoch."""
 
     def prepare(self, evaluator: Evaluator, folder: Path) -> None:
         """Start the running statistics from real features: a short run never forgets 0 and 1."""
         super().prepare(evaluator, folder)
-        norm, encoder = self.model.batch_norm, self.model.encoder
-        assert norm and norm.running_mean is not None and norm.running_var is not None
-        samples = np.resize(permutation(0, "statistics", 0, len(self.data)), PRIMING_IMAGES)
-        images = (
-            self.data.load(Indices.of(samples, seed=self.seed))
-            .tensors["images"]
-            .to(evaluator.world.device)
-        )
-        features = encoder.embed(images, self.model.config.pool)
-        norm.running_var[:], norm.running_mean[:] = torch.var_mean(features, dim=0)
+        model, norm = self.model, self.model.batch_norm
+        if norm is not None:
+            samples = np.resize(permutation(0, "statistics", 0, len(self.data)), PRIMING_IMAGES)
+            images = self.data.load(Indices.of(samples, seed=self.seed)).tensors["images"]
+            with torch.no_grad():
+                features = model.features(images.to(evaluator.world.device))
+                features = model.attn_pool(features) if model.attn_pool else features
+            variance, mean = torch.var_mean(features, dim=0)
+            norm.load_state_dict({"running_mean": mean, "running_var": variance}, strict=False)
 
     def forward(self, batch: Tensors) -> tuple[Tensor, Tensor | int]:
-        require(len(batch["labels"]) > 1, "BatchNorm needs an even batch, and 2 images a device.")
+        is_enough = len(batch["labels"]) > 1 or self.model.batch_norm is None
+        require(is_enough, "BatchNorm needs an even batch, and 2 images on each device.")
         return super().forward(batch)
 
     def extra_metrics(self, evaluator: Evaluator) -> dict[str, Any]:
         return {"protocol": "paper"}
 
 
-class QuickProbe(Classification):
-    """Trains two heads for each rate, all at once, on features that were encoded beforehand.
-
-    One head of the two leaves out a part of the training images, and is scored on that part to
-    choose the rate. The other learns from all of them, and is the one that is kept.
-    """
+class CachedProbe(Supervised):
+    """Each image is encoded once. On its own, this trains an attention pool and its head."""
 
     data: Features
     val: Features | None
-    has_model_before_finish = False
-    mean: Tensor
-    std: Tensor
-    selects: Tensor
 
     def __init__(
-        self,
-        model: Classifier,
-        data: Features,
-        val: Features | None,
-        config: ProbeConfig,
-        origin: str | None,
+        self, model: Classifier, data: ImageDataset, val: ImageDataset | None, **options: Any
     ) -> None:
-        super().__init__(model.requires_grad_(False), data, val, origin=origin)
-        self.sweep, self.seed = config.sweep, config.train.seed
-        self.rate = config.optim.peak(config.train.batch_size)
-        classes, width = model.head.weight.shape
-        self.weights = nn.ParameterList(torch.zeros(2 * classes, width) for _ in self.sweep)
-        self.biases = nn.ParameterList(torch.zeros(2 * classes) for _ in self.sweep)
-        count = min(max(round(SELECTION_SHARE * len(data)), 1), MAX_SELECTION_IMAGES)
-        self.selection = np.sort(permutation(self.seed, "selection", 0, len(data))[:count])
-        selects = torch.zeros(len(data), dtype=torch.bool)
-        selects[self.selection.tolist()] = True
-        self.register_buffer("selects", selects, persistent=False)
+        self.layers: list[int] = options.pop("layers", [])  # to choose among
+        shape = feature_shape(model)
+        shape = (len(self.layers), *shape) if self.layers else shape
+        super().__init__(model, Features(data, shape), val and Features(val, shape), **options)
+        self.chosen: dict[str, Any] = {}
 
     def prepare(self, evaluator: Evaluator, folder: Path) -> None:
         super().prepare(evaluator, folder)
-        key = [self.origin or self.seed, self.model.description()]
-        with evaluating(self):
-            for features in filter(None, (self.data, self.val)):
-                features.encode(self.model, key, folder / "features", evaluator)
-        require_mostly_readable(int((self.data.labels == UNREADABLE).sum()), self.data)
-        self.mean, self.std = self.data.statistics(evaluator.world.device)
+        device = evaluator.world.device
+        frozen = optimize_for_inference(self.model, device)
+        extract = partial(_by_layer, frozen, self.layers) if self.layers else frozen.features
+        key = [self.origin or self.seed, self.model.description(), self.layers]
+        for features in filter(None, (self.data, self.val)):
+            features.encode(extract, key, folder / "features", evaluator)
+        require_mostly_readable(len(self.data) - len(self.data.readable), self.data)
+        if self.model.attn_pool:
+            self.model.attn_pool.mean, self.model.attn_pool.std = self.data.statistics(device)
 
-    def forward(self, batch: Tensors) -> tuple[Tensor, Tensor]:
-        labels = batch["labels"]
-        both = torch.stack([labels.where(~self.selects[batch["index"]], UNREADABLE), labels], 1)
-        losses = [
-            F.cross_entropy(logits.flatten(0, 1), both.flatten(), reduction="sum")
-            for logits in self._heads(batch)
-        ]
-        return torch.stack(losses).mean() / 2, (labels != UNREADABLE).sum()
+    def outputs(self, batch: Tensors) -> Tensor:
+        outputs, shape = self.model.outputs(batch["features"]), self.model.config.encoder
+        is_dense = self.model.config.task == "segmentation"
+        return self.model.as_map(outputs, shape.grid, shape.image_size) if is_dense else outputs
 
-    def _heads(self, batch: Tensors) -> list[Tensor]:  # R × [B, 2, K]
-        x = self._standardised(batch)
-        layers = zip(self.weights, self.biases, strict=True)
-        return [F.linear(x, weight, bias).unflatten(1, (2, -1)) for weight, bias in layers]
-
-    def _standardised(self, batch: Tensors) -> Tensor:  # [B, D]
-        return (batch["features"] - self.mean) / self.std
+    def blocks(self) -> list[nn.Module]:
+        return []
 
     def compiled_modules(self) -> list[nn.Module]:
         return []
 
-    def parameter_groups(self, weight_decay: float) -> list[dict[str, Any]]:
-        return [
-            {"params": [parameter], "lr_scale": factor, "weight_decay": decay}
-            for layers, decay in ((self.weights, weight_decay), (self.biases, 0.0))
-            for parameter, factor in zip(layers, self.sweep, strict=True)
-        ]
-
-    def finish(self, evaluator: Evaluator) -> None:
-        best, selection_top1 = self._select(evaluator.world.device)
-        weight, bias = self.weights[best].chunk(2)[1], self.biases[best].chunk(2)[1]
-        weight, bias = fold_standardisation(weight, bias, self.mean, self.std)
-        self.model.head.load_state_dict({"weight": weight, "bias": bias})
-        self.chosen = {"chosen_lr": self.rate * self.sweep[best], "selection_top1": selection_top1}
+    def try_evaluation(self, evaluator: Evaluator) -> dict[str, Any]:
+        return {}  # `prepare` has read all of the images
 
     def extra_metrics(self, evaluator: Evaluator) -> dict[str, Any]:
         return {"protocol": "quick"} | self.chosen
 
-    def logits(self, batch: Tensors) -> Tensor:
-        return self.model.head(batch["features"].float())
-
-    def try_evaluation(self, evaluator: Evaluator) -> dict[str, Any]:
-        return {}  # `prepare` has read all of the images
+    def totals(self, evaluator: Evaluator) -> tuple[Tensors, int]:
+        assert self.val
+        config = self.model.config
+        outputs = len(config.classes) * (
+            math.prod(config.encoder.image_size) if config.cells > 1 else 8
+        )
+        chunks = self.val.chunks(evaluator.world.device, outputs=outputs)
+        return combined(list(map(self.eval_step, chunks))), len(self.val) - len(self.val.readable)
 
     def evaluate(self, evaluator: Evaluator) -> dict[str, Any]:
-        assert self.val
-        device = evaluator.world.device
-        totals = combined([self.eval_step(chunk) for chunk in self.val.chunks(device)])
-        metrics = self.compute_metrics(totals) | {"knn_top1": self._knn(self.val, device)}
-        unreadable = len(self.val) - len(totals["label"])
-        return metrics | ({"unreadable": unreadable} if unreadable else {})
-
-    def _select(self, device: torch.device) -> tuple[int, float]:
-        """The best rate's place in the sweep, and its top-1 on the images that it left out."""
-        right, count = torch.zeros(len(self.sweep), device=device), 0
-        for chunk in self.data.chunks(device, self.selection):
-            guesses = torch.stack([logits[:, 0].argmax(dim=1) for logits in self._heads(chunk)])
-            right += (guesses == chunk["labels"]).sum(dim=1)
-            count += len(chunk["labels"])
-        return int(right.argmax()), 100 * right.max().item() / max(count, 1)
+        config, metrics = self.model.config, super().evaluate(evaluator)
+        if self.val and config.task == "classification" and config.pool != "attention":
+            metrics["knn_top1"] = self._knn(self.val, evaluator.world.device)
+        return metrics
 
     def _knn(self, val: Features, device: torch.device) -> float:
-        asked = [(self._standardised(chunk), chunk["labels"]) for chunk in val.chunks(device)]
+        mean, std = self.data.statistics(device)
+        asked = [
+            ((chunk["features"] - mean) / std, chunk["labels"]) for chunk in val.chunks(device)
+        ]
         queries, labels = (torch.cat(parts) for parts in zip(*asked, strict=True))
-        known = ((self._standardised(c), c["labels"]) for c in self.data.chunks(device))
+        known = (((c["features"] - mean) / std, c["labels"]) for c in self.data.chunks(device))
         predicted = knn_predict(queries, known, len(self.model.config.classes))
         return 100 * (predicted == labels).double().mean().item()
 
 
-def probe(config: ProbeConfig) -> Result:
-    """Start or resume the probe that `config` describes."""
-    return train(build_task, config)
+class ExactProbe(CachedProbe):
+    """The linear head is solved for, so the loop has no steps to take."""
+
+    has_steps = has_model_before_finish = False
+
+    def prepare(self, evaluator: Evaluator, folder: Path) -> None:
+        super().prepare(evaluator, folder)
+        if self.layers:
+            losses = []
+            for part in range(len(self.layers)):
+                self.data.part = part
+                losses.append(self._solver(evaluator).search()[1])
+            best = evaluator.world.gather(int(np.argmin(losses)))[0]
+            for features in filter(None, (self.data, self.val)):
+                features.part = best
+            self.model.encoder.truncate(self.layers[best] + 1)
+            self.chosen["chosen_layer"] = self.layers[best]
+
+    def forward(self, batch: Tensors) -> tuple[Tensor, int]:
+        """The loop calls this only to size its micro-batch, for the evaluation."""
+        return self.model.outputs(batch["features"]).sum(), len(batch["index"])
+
+    def finish(self, evaluator: Evaluator) -> None:
+        def pause() -> None:
+            if any(evaluator.world.gather(evaluator.stopping())):
+                raise Interrupted
+
+        fit = self._solver(evaluator).fit(pause)
+        self.model.head.load_state_dict({"weight": fit.weight, "bias": fit.bias})
+        self.chosen |= {"chosen_penalty": fit.penalty, "cross_validated_loss": fit.loss}
+
+    def _solver(self, evaluator: Evaluator) -> Solver:
+        return Solver(self.data, self.objective, self.seed, evaluator.world.device)
 
 
-def build_task(config: ProbeConfig) -> Task:
-    parts = ClassifierSetUp(config, config.model, drop_path=0.0)
-    encoder, by_the_paper = parts.encoder.requires_grad_(False), config.protocol == "paper"
-    pool = config.model.pool or (parts.stored.config if parts.stored else {}).get("pool", "cls")
-    # On one token, the order of norm and pooling is moot; other libraries expect the norm first.
-    encoder.config.norm_after_pool &= pool == "mean"
-    shape = ClassifierConfig(encoder.config, parts.labels.classes, pool, by_the_paper)
-    model = Classifier(shape, encoder)
-    crop = config.augment if by_the_paper else None
-    images = ImageDataset(parts.files, encoder.config, crop, parts.labels)
-    task: Task
-    if by_the_paper:
-        log("Protocol: the paper's. BatchNorm and a linear layer, on new crops in every epoch.")
-        task = PaperProbe(model, images, parts.val, origin=parts.origin)
-        task.seed = config.train.seed
-    else:
-        log("Protocol: quick, not the paper's. Each image is encoded once, with no augmentation.")
-        width = encoder.config.width
-        val = Features(parts.val, width) if parts.val else None
-        task = QuickProbe(model, Features(images, width), val, config, parts.origin)
-    return task
+def feature_shape(model: Classifier) -> tuple[int, ...]:
+    config, width = model.config, model.head.in_features
+    has_tokens = config.pool == "attention" or config.task == "segmentation"
+    return (config.encoder.patches, width) if has_tokens else (width,)
+
+
+def _by_layer(model: Classifier, layers: list[int], images: Tensor) -> Tensor:  # [B, L, D]
+    encoder, pooled = model.encoder, []
+    x, rope = encoder.tokenise(images), encoder.rope(images)
+    for number, block in enumerate(encoder.blocks):
+        x = block(x, rope=rope)
+        if number in layers:
+            pooled.append(encoder.pooled(x, cast(Pool, model.config.pool)))
+    return torch.stack(pooled, dim=1)

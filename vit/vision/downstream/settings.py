@@ -1,11 +1,39 @@
-"""The settings of fine-tuning and probing. Imports no torch."""
+"""These are the settings of fine-tuning and probing. This module imports no torch."""
 
 from dataclasses import dataclass, field
 from typing import Literal
 
 from vit.errors import require
-from vit.vision.config import CropConfig, Pool, ViTOptions
+from vit.vision.config import CropConfig, HeadPool, TaskName, ViTOptions
 from vit.vision.settings import ImageRunConfig
+
+
+@dataclass(kw_only=True)
+class SupervisedConfig(ImageRunConfig):
+    """A run on labelled images
+
+    Args:
+        task: The kind of label: one class, a set, numbers or a mask. By default, one class.
+        masks: For segmentation, the masks. Each has the stem of its image.
+        val_masks: The masks of --val, if they are not among --masks.
+        ignore_label: The value of the pixels in a mask that have no class.
+        balance: Weight the loss, so that rare classes count as much as common ones.
+    """
+
+    FREE_SETTINGS = (*ImageRunConfig.FREE_SETTINGS, "task", "masks", "val_masks")
+
+    task: TaskName | None = None
+    masks: str | None = None
+    val_masks: str | None = None
+    ignore_label: int | None = None
+    balance: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            (self.task == "segmentation") == (self.masks is not None),
+            "--task segmentation and --masks go together.",
+        )
 
 
 @dataclass(kw_only=True)
@@ -39,13 +67,16 @@ class FinetuneOptions(ViTOptions):
     """Model. What is left unset comes from --init, or else from the size
 
     Args:
-        pool: Classify by the mean of the patch tokens, or by the class token.
-        drop_path: Chance that the last block is skipped; earlier blocks have less.
+        pool: The head reads the class token, the patches' mean, both, or learned attention. auto
+            is what the --init model's own head reads, and else the class token.
+        head_init: Start the head from small random weights, or from a linear probe.
+        drop_path: Probability that the last block is skipped; earlier blocks have less.
         layer_decay: Each block's learning rate is this times the next one's.
         last_blocks: Train only this many blocks at the end, and the head. All by default.
     """
 
-    pool: Pool = "mean"
+    pool: HeadPool | Literal["auto"] = "mean"
+    head_init: Literal["small", "probe"] = "small"
     drop_path: float = 0.1
     layer_decay: float = 1.0
     last_blocks: int | None = None
@@ -56,11 +87,20 @@ class FinetuneOptions(ViTOptions):
 
 
 @dataclass(kw_only=True)
-class FinetuneConfig(ImageRunConfig):
-    """Fine-tune a classifier on class folders"""
+class FinetuneConfig(SupervisedConfig):
+    """Fine-tune an encoder and a head"""
 
     model: FinetuneOptions = field(default_factory=FinetuneOptions)
     augment: AugmentConfig = field(default_factory=AugmentConfig)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        augment = self.augment
+        require(
+            self.task != "segmentation"
+            or not (augment.rand_augment or augment.mixup or augment.cutmix),
+            "RandAugment, mixup and cutmix do not move masks. Turn them off for segmentation.",
+        )
 
 
 @dataclass(kw_only=True)
@@ -68,26 +108,36 @@ class ProbeOptions(ViTOptions):
     """Model. What is left unset comes from --init, or else from the size
 
     Args:
-        pool: Probe the class token or the mean of the patches: a classifier's own, else cls.
+        pool: Probe the class token, the patches' mean, both, or learned attention. By default,
+            what the --init model's own head reads, and else the class token.
+        layer: Probe after this block, counted from 0. auto chooses one. By default, the last.
     """
 
-    pool: Pool | None = None
+    pool: HeadPool | None = None
+    layer: int | Literal["auto"] | None = None
 
 
 @dataclass(kw_only=True)
-class ProbeConfig(ImageRunConfig):
-    """Train a linear classifier on a frozen encoder
+class ProbeConfig(SupervisedConfig):
+    """Train a head on a frozen encoder
 
     Args:
         protocol: quick encodes each image once; paper encodes new crops in every epoch.
-        sweep: The quick protocol's learning rates, as multiples of the one in optim.
+        sweep: Train by AdamW at these multiples of the learning rate, in place of the exact fit.
     """
 
     protocol: Literal["quick", "paper"] = "quick"
-    sweep: tuple[float, ...] = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
+    sweep: tuple[float, ...] = ()
     model: ProbeOptions = field(default_factory=ProbeOptions)
     augment: CropConfig = field(default_factory=CropConfig)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.sweep and min(self.sweep) > 0, "sweep needs one or more factors above 0.")
+        require(min(self.sweep, default=1) > 0, "The factors in sweep must be above 0.")
+        is_plain = self.task in (None, "classification") and self.model.pool != "attention"
+        require(is_plain or not self.sweep, "sweep is for classes, and not for attention pooling.")
+        is_exact = self.protocol == "quick" and not self.sweep and self.model.pool != "attention"
+        require(
+            self.model.layer != "auto" or (is_exact and self.task != "segmentation"),
+            "model.layer auto needs the quick, linear probe of pooled features. Name a block.",
+        )

@@ -13,8 +13,10 @@ from vit.errors import UserError, require, some
 
 from . import imagenet
 from .index import ImageFiles
+from .masks import mask_code, read_mask
 from .names import SPLITS
 
+IGNORED = -100  # the label that cross_entropy passes over
 MAX_NUMERIC_CLASSES = 10  # more fractions than this are measurements
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
@@ -24,6 +26,20 @@ class Labels:
     files: ImageFiles  # those that have a label
     classes: list[str]
     values: NDArray[Any]  # each file's class number; or its row of numbers, or of 0s and 1s
+    # For segmentation, each file has a mask, and `values` has each class's pixels over all masks.
+    masks: ImageFiles | None = None
+
+    def take(self, rows: NDArray[np.int64]) -> "Labels":
+        if self.masks is not None:
+            return Labels(self.files.take(rows), self.classes, self.values, self.masks.take(rows))
+        return Labels(self.files.take(rows), self.classes, self.values[rows])
+
+    def mask(self, index: int) -> NDArray[np.int16]:
+        """Return a file's class numbers [H, W]. A value that is no class becomes `IGNORED`."""
+        assert self.masks
+        found, codes = read_mask(self.masks, index), np.array([mask_code(c) for c in self.classes])
+        numbers = np.searchsorted(codes, found).clip(max=len(codes) - 1)
+        return np.where(codes[numbers] == found, numbers, IGNORED).astype(np.int16)
 
 
 def label_of(files: ImageFiles, index: int) -> str | None:

@@ -43,7 +43,10 @@ def find_images(
 
 
 def find_quietly(
-    source: ImageSource, without: ImageSource = None, with_labels: bool = True
+    source: ImageSource,
+    without: ImageSource = None,
+    with_labels: bool = True,
+    keep_masks: bool = False,
 ) -> ImageFiles:
     if not is_path(source := value_of(source)):
         from .objects import from_objects
@@ -61,7 +64,7 @@ def find_quietly(
         files = files.take(inside, inner)
     elif files.archives:
         files = _without_wrapping_folders(files)
-    if not path.name.lower().endswith(TABLES):
+    if not (keep_masks or path.name.lower().endswith(TABLES)):
         files = without_masks(files)
     return imagenet.with_solution(files) if imagenet.is_flat_validation(files) else files
 

@@ -76,8 +76,8 @@ def held_out_rows(
 ) -> NDArray[np.bool_]:
     """Take groups in a seeded order, each if it brings the strata nearer to their shares."""
     sizes = np.bincount(strata)
-    # Each class keeps an image to learn from, and has one held out if it can spare it.
-    wanted = np.clip(np.round(share * sizes), sizes > 1, np.maximum(sizes - 1, 0))
+    # Rounding carries over from class to class, and each class keeps an image to learn from.
+    wanted = np.diff(np.round(share * sizes.cumsum()), prepend=0).clip(max=np.maximum(sizes - 1, 0))
     members = np.argsort(groups, kind="stable")
     by_group = np.split(members, np.flatnonzero(np.diff(groups[members])) + 1)
     is_held = np.zeros(len(strata), bool)
