@@ -58,6 +58,7 @@ def train(task: str, data: Path, out: Path, steps: int) -> None:
     settings: dict[str, Any] = {"data": data / "images", "val": data / "held-out", "out": out}
     settings |= {"model": shape | {"patch_size": 4, "image_size": 16}, "train": loop}
     if task == "pretrain":
+        settings["cache_gb"] = 0  # so that it misses data that is gone
         settings["model"] |= {"decoder_width": 16, "decoder_depth": 1, "decoder_heads": 2}
         settings["augment"] = {"masks": 2, "growth": [[0.75, 0.5]]}
     elif task == "finetune":

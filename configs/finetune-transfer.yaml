@@ -4,6 +4,7 @@ model:
   pool: auto
   head_init: probe
   layer_decay: 0.9
+  relative_lr: true
   drop_path: 0.0
   fit: stretch # the whole image, so that nothing at its border is lost
   crop_share: 1.0
@@ -15,7 +16,7 @@ train:
   epochs: 10
   batch_size: 32
 optim:
-  lr: 5.0e-5
+  lr: 1.0e-4
   min_lr: 1.0e-6
   betas: [0.9, 0.999]
   warmup_epochs: 1

@@ -59,7 +59,8 @@ def _with_decoder(stored: Stored, read_encoder: Callable[[Stored], Stored]) -> S
 def from_stored(stored: Stored) -> MAE:
     require(
         stored.config["kind"] == KIND,
-        f"{stored.name} is not a whole masked autoencoder: its decoder is missing.",
+        f"{stored.name} is not a whole masked autoencoder: its decoder is missing. A run with a "
+        "teacher has one only under distill.pixel_weight.",
     )
     settings = (
         stored.config if "decoder" in stored.config else stored.config | _decoder_settings(stored)

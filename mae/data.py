@@ -11,6 +11,7 @@ from vit.data.dataset import Batch, Indices, Tensors
 from vit.errors import require
 from vit.runtime.generators import generators_restored, seed_generators
 from vit.vision.data.dataset import Images
+from vit.vision.data.decoded import DecodedCache
 from vit.vision.sources.index import ImageFiles
 
 from .config import MAEConfig
@@ -41,6 +42,10 @@ class MaskedImages(Images):
                 (end, MaskedImages(files, mae.scaled(share), steady, transform, mask))
             )
 
+    def share(self, cache: DecodedCache) -> None:
+        for dataset in (self, *(smaller for _, smaller in self.stages)):
+            Images.share(dataset, cache)
+
     def load(self, indices: Indices) -> Batch:
         for end, smaller in self.stages:
             if indices.progress < end:
@@ -53,7 +58,9 @@ class MaskedImages(Images):
         tensors, unreadable = super().load(replace(indices, samples=crops[0], epochs=crops[1]))
         chosen = torch.from_numpy(rows.ravel())
         images = tensors["images"].permute(0, 2, 3, 1).index_select(0, chosen).permute(0, 3, 1, 2)
-        repeated = {"images": images, "index": tensors["index"][chosen]}
+        repeated = {
+            name: images if name == "images" else rows[chosen] for name, rows in tensors.items()
+        }
         return Batch(self.complete(repeated, indices), unreadable)
 
     def complete(self, tensors: Tensors, indices: Indices) -> Tensors:

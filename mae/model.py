@@ -40,7 +40,10 @@ class MAE(nn.Module):
     def losses(self, images: Tensor, order: Tensor) -> Tensor:  # [B]
         """Do as `forward` does, without the check of `order`, which waits for the device."""
         visible = visible_count(order.shape[1], self.config.mask_ratio)
-        encoded = self.encode(images, order, visible)
+        return self.pixel_losses(self.encode(images, order, visible), images, order)
+
+    def pixel_losses(self, encoded: Tensor, images: Tensor, order: Tensor) -> Tensor:  # [B]
+        visible = visible_count(order.shape[1], self.config.mask_ratio)
         predicted = self.decoder(encoded, order, self.encoder.patchify.grid_of(images), visible)
         return self.fused(self._against_target, predicted, images, order[:, visible:])
 

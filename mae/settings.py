@@ -68,11 +68,38 @@ class PretrainAugment(CropConfig):
 
 
 @dataclass(kw_only=True)
+class DistillConfig:
+    """Learning from --teacher
+
+    Args:
+        cache: Encode each image once, into the run folder, in place of under every crop.
+        grid: Patches along the teacher's longer side. By default, as many as the student has.
+        images: Learn from at most this many of the images, which bounds a cache's time and size.
+        pixel_weight: Weight of the MAE's own loss. With 0, the model has no decoder.
+    """
+
+    cache: bool = False
+    grid: int | None = None
+    images: int | None = None
+    pixel_weight: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_positive(self, "grid", "images", prefix="distill.")
+        require(self.pixel_weight >= 0, "distill.pixel_weight cannot be negative.")
+
+
+@dataclass(kw_only=True)
 class PretrainConfig(ImageRunConfig):
-    """Pretrain a masked autoencoder"""
+    """Pretrain a masked autoencoder
 
-    FREE_SETTINGS = (*ImageRunConfig.FREE_SETTINGS, "monitor")
+    Args:
+        teacher: A frozen model whose features the masked encoder learns to predict.
+    """
 
+    FREE_SETTINGS = (*ImageRunConfig.FREE_SETTINGS, "monitor", "teacher")
+
+    teacher: str | None = None
+    distill: DistillConfig = field(default_factory=DistillConfig)
     # These three are functions, and can be given from Python alone.
     loss: str | None = field(default=None, metadata={"python_only": True})
     mask: str | None = field(default=None, metadata={"python_only": True})
@@ -83,5 +110,9 @@ class PretrainConfig(ImageRunConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require(
+            self.teacher is None or not self.augment.growth,
+            "A teacher needs images of one size: set augment.growth to [].",
+        )
         if self.init is None:
             self.model.mae()  # refuses an impossible model before any slow import

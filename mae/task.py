@@ -3,79 +3,54 @@
 from dataclasses import replace
 from typing import Any
 
-from PIL.Image import Image
+import numpy as np
 from torch import Tensor
 
-from vit.core.inference import optimize_for_inference
-from vit.data.dataset import Indices, Tensors
-from vit.data.evaluator import Evaluator, with_autocast
-from vit.data.samplers import BatchSampler, Sampler
+from vit.console import log
+from vit.data.dataset import Tensors
+from vit.data.evaluator import Evaluator
+from vit.data.randomness import permutation
 from vit.errors import require
+from vit.fields import overrides_in
 from vit.inputs import ImageSource, value_of
 from vit.train.resume import description_so_far
 from vit.train.start import Result, train
-from vit.vision.convert.loading import read_vit
-from vit.vision.data.dataset import Images
+from vit.vision.config import ViTConfig
+from vit.vision.convert.adapt import adapted
+from vit.vision.convert.loading import encoder_from, read_vit
 from vit.vision.data.statistics import fitted_for_inference, fitted_for_training
 from vit.vision.downstream.monitor import Monitor
+from vit.vision.model import ViT
 from vit.vision.sources.find import find_images
-from vit.vision.task import ImageTask, splits_of
+from vit.vision.sources.index import ImageFiles
+from vit.vision.task import splits_of
 
+from .config import MAEConfig
 from .convert import adapt_mae, from_stored
 from .data import MaskedImages
+from .distill import Distillation, TaughtImages
+from .masked_task import MaskedTask
 from .model import MAE
-from .pictures import reconstruction_grid
 from .settings import PretrainConfig
 from .targets import target_named
+from .teacher import Teacher
 
-PREVIEW_IMAGES = 6
 
-
-class Pretraining(ImageTask):
-    charts = {"Linear probe top-1, %": ["probe_top1"], "k-NN top-1, %": ["knn_top1"]}
+class Pretraining(MaskedTask):
     model: MAE
-    data: MaskedImages
-    val: MaskedImages | None
-
-    def __init__(
-        self,
-        model: MAE,
-        data: MaskedImages,
-        val: MaskedImages | None = None,
-        *,
-        monitor: Monitor | None = None,
-        origin: str | None = None,
-    ) -> None:
-        super().__init__(model, data, val, origin=origin)
-        self.monitor, self.depends_on_length = monitor, bool(data.stages)
-        # An untrained encoder scores well above chance, so the curve needs that first point.
-        self.evaluates_at_start = monitor is not None
 
     def forward(self, batch: Tensors) -> tuple[Tensor, int]:
         losses = self.model.losses(batch["images"], batch["order"])
         return losses.sum(), len(losses)
-
-    def sampler(self, batch_size: int, seed: int) -> Sampler:
-        sampler = BatchSampler(len(self.data), batch_size, seed, self.data.masks)
-        sampler.shapes = "few" if self.data.stages else "one"
-        return sampler
-
-    def extra_metrics(self, evaluator: Evaluator) -> dict[str, Any]:
-        return self.monitor.metrics(self.model.encoder, evaluator) if self.monitor else {}
-
-    def pictures(self) -> dict[str, Image]:
-        files = (self.val or self.data).files
-        spread = files.spread(PREVIEW_IMAGES)
-        batch = Images(files, self.data.model).load(Indices.of(spread)).tensors
-        return {"reconstruction": reconstruction_grid(self.model, batch["images"])} if batch else {}
 
 
 def evaluate(model: MAE, data: ImageSource, evaluator: Evaluator, options: Any) -> dict[str, Any]:
     files = find_images(data, with_labels=False)
     encoder = fitted_for_inference(model.config.encoder, files)
     val = MaskedImages(files, replace(model.config, encoder=encoder))
-    model = optimize_for_inference(model, evaluator.world.device)
-    return Pretraining(model, val, val).evaluate(with_autocast(evaluator, options.precision))
+    evaluator = replace(evaluator, precision=options.precision)
+    model = evaluator.optimized(model)
+    return Pretraining(model, val, val).evaluate(evaluator)
 
 
 def pretrain(config: PretrainConfig) -> Result:
@@ -83,25 +58,59 @@ def pretrain(config: PretrainConfig) -> Result:
     return train(build_task, config)
 
 
-def build_task(config: PretrainConfig) -> Pretraining:
+def build_task(config: PretrainConfig) -> MaskedTask:
     files, held_out = splits_of(config, with_labels=False)
     stored = None if config.init is None else read_vit(config.init, config.model)
-    init, origin = (from_stored(stored), stored.fingerprint()) if stored else (None, None)
-    shape = config.model.mae(init.config if init else None)
-    so_far = description_so_far(config.out)
-    encoder = fitted_for_training(
-        config.model, init.config.encoder if init else None, files, so_far
-    )
-    shape = replace(shape, encoder=encoder)
-    model = adapt_mae(init, shape) if init else MAE(shape)
+    has_decoder = config.teacher is None or config.distill.pixel_weight > 0
+    model: MAE | ViT
     loss, mask, transform = (_function(config, name) for name in ("loss", "mask", "transform"))
-    model.target = target_named(model.config.target, loss)
-    data = MaskedImages(files, model.config, config.augment, transform, mask)
-    val = MaskedImages(held_out, model.config, mask=mask) if held_out else None
-    monitor = Monitor(config.monitor, encoder) if config.monitor.data else None
-    task = Pretraining(model, data, val, monitor=monitor, origin=origin)
+    start = ViTConfig(**stored.config["encoder"]) if stored else None
+    encoder = fitted_for_training(config.model, start, files, description_so_far(config.out))
+    if has_decoder:
+        init = from_stored(stored) if stored else None
+        shape = replace(config.model.mae(init.config if init else None), encoder=encoder)
+        model = adapt_mae(init, shape) if init else MAE(shape)
+        model.target = target_named(shape.target, loss)
+    else:
+        require(loss is None, "A loss of your own is for pixels, so it needs distill.pixel_weight.")
+        masking = {k: v for k, v in overrides_in(config.model, MAEConfig).items() if "mask" in k}
+        shape = MAEConfig(encoder=replace(encoder, registers=0), **masking)
+        model = encoder_from(adapted(stored, encoder)) if stored else ViT(encoder)
+    val = MaskedImages(held_out, shape, mask=mask) if held_out else None
+    options: dict[str, Any] = {
+        "origin": stored.fingerprint() if stored else None,
+        "cache_gb": config.cache_gb,
+    }
+    options["monitor"] = Monitor(config.monitor, encoder) if config.monitor.data else None
+    task: MaskedTask
+    if config.teacher is None:
+        task = Pretraining(
+            model, MaskedImages(files, shape, config.augment, transform, mask), val, **options
+        )
+    else:
+        require(not shape.encoder_mask_tokens, "A teacher needs model.encoder_mask_tokens false.")
+        data = _taught_images(config, files, shape, transform, mask)
+        teacher = Teacher(config.teacher, encoder, config.distill.grid)
+        task = Distillation(model, data, val, teacher=teacher, config=config.distill, **options)
     task.is_static = loss is None
     return task
+
+
+def _taught_images(
+    config: PretrainConfig, files: ImageFiles, shape: MAEConfig, *functions: Any
+) -> MaskedImages:
+    most, augment = config.distill.images, config.augment
+    if most and most < len(files):
+        log(f"Learning from {most:,} of the {len(files):,} images, as distill.images says.")
+        files = files.take(np.sort(permutation(config.train.seed, "taught", 0, len(files))[:most]))
+    if not config.distill.cache:
+        return MaskedImages(files, shape, augment, *functions)
+    require(
+        functions[0] is None, "Cached features cannot follow a transform. Set distill.cache false."
+    )
+    log("The teacher's features are cached, so images are flipped but not cropped.")
+    whole = replace(augment, crop="relative", area=(1.0, 1.0), aspect=1.0)
+    return TaughtImages(files, shape, whole, *functions)
 
 
 def _function(config: PretrainConfig, name: str) -> Any:

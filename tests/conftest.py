@@ -86,6 +86,7 @@ def on_ranks(tmp_path_factory):
         def rank(number):
             torch.set_num_threads(1)
             os.environ |= {"RANK": str(number), "WORLD_SIZE": str(count)}
+            os.environ["LOCAL_WORLD_SIZE"] = str(count)
             os.environ[RENDEZVOUS_VARIABLE] = str(meeting)
             work()
 

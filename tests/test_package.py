@@ -50,7 +50,7 @@ def layer_of(module):
 def test_imports_run_downwards_and_never_in_a_circle():
     graph = {module: imports_of(module) for module in SOURCES}
     graphlib.TopologicalSorter(graph).prepare()
-    assert "vit.train.task" in graph["mae.task"]
+    assert "vit.train.start" in graph["mae.task"]
     for module, imported in graph.items():
         height, package = layer_of(module)
         for other in imported:

@@ -16,12 +16,17 @@ from vit.errors import UserError, require
 from vit.tables import Columns, ImageColumns
 from vit.vision.config import ViTOptions
 
+LIST_FLAGS = [
+    f"--model.{name}" for name in ("bands", "value_range", "mean", "std", "classes", "image_size")
+]
 MODEL_OPTIONS = "model_options"
 MODEL_FLAGS: tuple[str, ...] = (
     "key",
     "heads",
     "activation",
     "classes",
+    "head_task",
+    "head_pool",
     "image_size",
     "channels",
     "bands",
@@ -126,9 +131,21 @@ def parse_flags(parser: ArgumentParser, flags: Sequence[str], **options: Any) ->
             f"There is no option {name}.{suggest(name, known)}",
         )
     try:
-        return parser.parse_args(flags, **options)
+        return parser.parse_args(_with_brackets(flags), **options)
     except ArgumentError as error:
         raise UserError(str(error)) from None
+
+
+def _with_brackets(flags: Sequence[str]) -> list[str]:
+    """Let `--model.bands 4,3,2` stand for `--model.bands [4,3,2]`, which a shell may expand."""
+    result: list[str] = []
+    for flag in flags:
+        if result and result[-1] in LIST_FLAGS and "," in flag:
+            flag = f"{result.pop()}={flag}"
+        name, _, value = flag.partition("=")
+        is_bare = name in LIST_FLAGS and "," in value and not value.startswith("[")
+        result.append(f"{name}=[{value}]" if is_bare else flag)
+    return result
 
 
 def suggest(word: str, known: list[str]) -> str:

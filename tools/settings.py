@@ -39,7 +39,18 @@ ALTERNATIVES = (
 # having no decoder, or that target.
 METHOD = (0, "mean_colour")
 # From Python, these may be objects.
-OBJECTS = ("data", "val", "init", "monitor.data", "masks", "val_masks", "loss", "mask", "transform")
+OBJECTS = (
+    "data",
+    "val",
+    "init",
+    "teacher",
+    "monitor.data",
+    "masks",
+    "val_masks",
+    "loss",
+    "mask",
+    "transform",
+)
 
 
 def list_recipes() -> dict[str, str]:

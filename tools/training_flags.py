@@ -11,6 +11,7 @@ from vit.train.config import RunConfig, flatten
 from .flags import new_parser, parse_flags, with_json_flag
 from .settings import read_recipe
 
+USUAL_RECIPES = {"pretrain": "mae-base", "train_lm": "gpt-tiny"}  # where a flag can change it
 OVERRULED_BY = {
     "train.epochs": "train.steps",
     "optim.base_lr": "optim.lr",
@@ -27,7 +28,7 @@ def training_flags(
 ) -> dict[str, Any]:
     """Return the recipe and the settings that `flags` name. The recipe has its own defaults."""
     recipe = inspect.signature(call).parameters["config"].default
-    shown = recipe or "gpt-tiny"
+    shown = recipe or USUAL_RECIPES[call.__name__]
     for flag, value in zip(flags, [*flags[1:], ""], strict=False):
         if flag.partition("=")[0] == "--config":
             shown = flag.partition("=")[2] or value

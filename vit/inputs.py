@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -29,9 +30,24 @@ def named(value: Any) -> str:
     """Return a path as a string, and any other object under a name that says what it is."""
     if isinstance(value, str | os.PathLike):
         return os.fspath(value)
-    result = Named(f"<{getattr(value, '__name__', type(value).__name__)} given from Python>")
+    result = Named(f"<{_name_of(value)} given from Python>")
     result.value = value
     return result
+
+
+def _name_of(value: Any) -> str:
+    """A function's plain settings are part of its name, so that a resume sees them change."""
+    settings: dict[Any, Any] = {}
+    if isinstance(value, partial):
+        value, settings = value.func, dict(enumerate(value.args)) | value.keywords
+    elif callable(value) and not hasattr(value, "config"):
+        settings = {k: v for k, v in getattr(value, "__dict__", {}).items() if k != "training"}
+    plain = (
+        f" {k}={v}"
+        for k, v in settings.items()
+        if isinstance(v, int | float | str) and str(k)[0] != "_"
+    )
+    return getattr(value, "__name__", type(value).__name__) + "".join(plain)
 
 
 def value_of(source: Any) -> Any:

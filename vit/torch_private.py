@@ -15,7 +15,7 @@ CHECKPOINT_PREFIX = "_checkpoint_wrapped_module."  # in the names of a wrapped b
 
 foreach_lerp_, foreach_mul_ = torch._foreach_lerp_, torch._foreach_mul_
 foreach_sub_ = torch._foreach_sub_
-tree_leaves, tree_map_only = _pytree.tree_leaves, _pytree.tree_map_only
+tree_leaves, tree_map, tree_map_only = _pytree.tree_leaves, _pytree.tree_map, _pytree.tree_map_only
 never_compiled = torch._disable_dynamo  # torch.compiler.disable would import the compiler now
 
 

@@ -53,6 +53,7 @@ def test_a_run_finishes_with_a_closed_pipe_and_a_full_stderr(settings, pretraine
     ],
 )
 def test_finished_steps_are_saved(tmp_path, settings, pretrained, monkeypatch, fault, raised):
+    settings["cache_gb"] = 0
     data = settings["data"] = shutil.copytree(settings["data"], tmp_path / "data")
     on_call(monkeypatch, Run, "_finish_step", 3, lambda *_: fault(data))
     with pytest.raises(raised):

@@ -41,7 +41,7 @@ def test_a_nan_on_one_rank_makes_all_skip_the_step(tmp_path, photos, on_ranks, m
     def poisoned(self, batch):
         loss, count = forward(self, batch)
         calls.append(self.training)
-        return loss * (torch.nan if dist.get_rank() == 1 and sum(calls) == 3 else 1), count
+        return loss * (torch.nan if dist.get_rank() == 1 and sum(calls) == 2 + 3 else 1), count
 
     monkeypatch.setattr(task.Pretraining, "forward", poisoned)
     on_ranks(2, lambda: vitmae.pretrain(**tiny(data=photos, out=tmp_path)))

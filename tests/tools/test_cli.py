@@ -173,7 +173,9 @@ def test_the_commands_that_use_a_classifier(cli, tmp_path, finetuned, colours_va
 
 @pytest.mark.parametrize("recipe", vitmae.list_recipes())
 def test_every_recipe_parses_and_says_what_to_expect(cli, recipe):
-    kinds = dict.fromkeys(["mae", "vit", "beit"], PretrainConfig) | {"probe": ProbeConfig}
+    kinds = dict.fromkeys(["mae", "vit", "beit", "distill"], PretrainConfig) | {
+        "probe": ProbeConfig
+    }
     kinds |= dict.fromkeys(["gpt", "gpt2", "bert", "lm"], LanguageModellingConfig)
     kind = (kinds | {"translate": TranslationConfig}).get(recipe.split("-")[0], FinetuneConfig)
     languages = {"source": "en", "target": "de"} if kind is TranslationConfig else {}

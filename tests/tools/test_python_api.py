@@ -151,13 +151,15 @@ def test_a_frozen_teacher_stays_frozen_and_unsaved(tmp_path):
 def test_a_datasets_own_exception_comes_out_of_a_worker_after_a_save(tmp_path):
     class Broken(list):
         def __getitem__(self, index):
-            if index == 98:
+            if index == 998:
                 raise ZeroDivisionError("mine")
             return torch.ones(3), torch.tensor(1.0)
 
-    task = Fit(nn.Linear(3, 1), Broken(range(100)))
+    task = Fit(nn.Linear(3, 1), Broken(range(1000)))
     with pytest.raises(ZeroDivisionError, match="mine"):
-        vitmae.train(task, out=tmp_path, train=SHORT | {"steps": 25, "workers": 1})
+        vitmae.train(
+            task, out=tmp_path, train=SHORT | {"steps": 25, "batch_size": 40, "workers": 1}
+        )
     (checkpoint,) = (tmp_path / "checkpoints").iterdir()
     assert int(checkpoint.stem[-8:]) == len(losses(tmp_path)) > 0
 
@@ -224,3 +226,39 @@ def test_masks_in_ones_own_loop_are_fresh_and_checked():
         model(images, (torch.rand(2, 16) < 0.75).long())
     with pytest.raises(UserError, match="pool must be"):
         model.encoder.embed(images, "token")
+
+
+def test_a_channels_last_model_resumes_exactly(tmp_path):
+    class Convolve(vitmae.Task):
+        def forward(self, images):
+            return self.model(images).square().sum(), len(images)
+
+    def train(out):
+        torch.manual_seed(0)
+        task = Convolve(
+            nn.Conv2d(3, 2, 2).to(memory_format=torch.channels_last), torch.randn(8, 3, 4, 4)
+        )
+        return vitmae.train(
+            task, out=out, train=SHORT | {"save_every": 3}, optim={"lr": 0.1}
+        ).folder
+
+    whole = train(tmp_path / "a")
+    assert_same_run(
+        train(
+            shutil.copytree(whole, tmp_path / "b", ignore=shutil.ignore_patterns("model", "*6.s*"))
+        ),
+        whole,
+    )
+    with pytest.raises(UserError, match="task was Convolve"):
+        vitmae.train(Fit(nn.Linear(3, 1), torch.randn(8, 3, 4, 4)), out=whole, train=SHORT)
+
+
+def test_a_refused_extension_changes_nothing_and_one_from_the_start_is_exact(tmp_path):
+    task, optim = line(), {"decay": "wsd", "warmup_steps": 2, "ema": 0.99, "lr": 0.1}
+    vitmae.train(task, out=tmp_path / "a", train=SHORT, optim=optim)
+    files, longer = sorted((tmp_path / "a").rglob("*")), SHORT | {"steps": 9}
+    with pytest.raises(UserError, match="min:absolute or max:absolute"):
+        vitmae.train(task, out=tmp_path / "a", train=longer | {"select": "absolute"}, optim=optim)
+    assert sorted((tmp_path / "a").rglob("*")) == files
+    vitmae.train(task, out=tmp_path / "a", train=longer, optim=optim)
+    assert_same_run(tmp_path / "a", vitmae.train(line(), train=longer, optim=optim).folder)

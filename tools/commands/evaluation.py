@@ -45,7 +45,7 @@ def evaluate(
         data: Images, with labels for a classifier. For a translator, a TSV or a files' prefix.
             For a language model, a text file.
         precision: auto is faster where the hardware has bf16, and differs in the last digits.
-            int8 is for translators.
+            int8 is for image models and translators, on a CPU.
         device: auto takes a GPU if there is one.
         batch_size: Images or sequences on a device at once.
         workers: Loader processes for each device. By default, a share of the cores.

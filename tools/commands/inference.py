@@ -11,7 +11,7 @@ from vit.errors import require
 from vit.files import atomic_write
 from vit.inputs import ImageSource, ModelSource
 from vit.results import SIGNATURE, result_path, save_picture
-from vit.runtime.config import Device, Precision
+from vit.runtime.config import Device, InferencePrecision
 from vit.tables import as_text, with_columns
 from vit.vision.config import Pool
 from vit.vision.sources.names import member_name
@@ -35,7 +35,7 @@ def classify(
     model: ModelSource,
     data: ImageSource,
     top: int = 5,
-    precision: Precision = "fp32",
+    precision: InferencePrecision = "fp32",
     device: Device = "auto",
     batch_size: int | None = None,
     workers: int | None = None,
@@ -50,7 +50,7 @@ def classify(
         model: A run folder, model folder, checkpoint or Hub name.
         data: An image, or a folder, archive, table or pack of them.
         top: How many labels to rank.
-        precision: auto is faster where the hardware has bf16, and differs in the last digits.
+        precision: int8 is fastest on a CPU, and auto on a GPU. Both change a few results.
         device: auto takes a GPU if there is one.
         batch_size: Images on the device at once.
         workers: Loader processes. By default, a share of the cores.
@@ -76,7 +76,7 @@ def regress(
     model: ModelSource,
     data: ImageSource,
     out: str | Path | None = None,
-    precision: Precision = "fp32",
+    precision: InferencePrecision = "fp32",
     device: Device = "auto",
     batch_size: int | None = None,
     workers: int | None = None,
@@ -88,7 +88,7 @@ def regress(
         model: A run folder, model folder, checkpoint or Hub name.
         data: An image, or a folder, archive, table or pack of them.
         out: A new CSV file for the results.
-        precision: auto is faster where the hardware has bf16, and differs in the last digits.
+        precision: int8 is fastest on a CPU, and auto on a GPU. Both change a few results.
         device: auto takes a GPU if there is one.
         batch_size: Images on the device at once.
         workers: Loader processes. By default, a share of the cores.
@@ -108,7 +108,7 @@ def segment(
     model: ModelSource,
     data: ImageSource,
     out: str | Path | None = None,
-    precision: Precision = "fp32",
+    precision: InferencePrecision = "fp32",
     device: Device = "auto",
     batch_size: int | None = None,
     workers: int | None = None,
@@ -122,7 +122,7 @@ def segment(
         model: A run folder, model folder, checkpoint or Hub name.
         data: An image, or a folder, archive, table or pack of them.
         out: A folder for the masks, as PNG files with their images' stems.
-        precision: auto is faster where the hardware has bf16, and differs in the last digits.
+        precision: int8 is fastest on a CPU, and auto on a GPU. Both change a few results.
         device: auto takes a GPU if there is one.
         batch_size: Images on the device at once.
         workers: Loader processes. By default, a share of the cores.
@@ -154,7 +154,7 @@ def embed(
     data: ImageSource,
     out: str | Path | None = None,
     pool: Pool | None = None,
-    precision: Precision = "fp32",
+    precision: InferencePrecision = "fp32",
     device: Device = "auto",
     batch_size: int | None = None,
     workers: int | None = None,
@@ -167,7 +167,7 @@ def embed(
         data: An image, or a folder, archive, table or pack of them.
         out: The .npz file to write.
         pool: The class token, the patches' mean, or both. By default a classifier's own, else cls.
-        precision: auto is faster where the hardware has bf16, and differs in the last digits.
+        precision: int8 is fastest on a CPU, and auto on a GPU. Both change a few results.
         device: auto takes a GPU if there is one.
         batch_size: Images on the device at once.
         workers: Loader processes. By default, a share of the cores.
@@ -199,7 +199,7 @@ def embed(
 
 
 def _on_one_device(
-    device: Device, precision: Precision, batch_size: int | None, workers: int | None
+    device: Device, precision: InferencePrecision, batch_size: int | None, workers: int | None
 ) -> "Evaluator":
     from vit.data.evaluator import Evaluator
     from vit.runtime.device import pick_device

@@ -23,14 +23,18 @@ if TYPE_CHECKING:
     from vit.vision.downstream.compare import Comparison
 
 
-def pretrain(config: str | Path = "mae-base", **overrides: Any) -> "Result":
-    """Pretrain a masked autoencoder on images.
+def pretrain(config: str | Path | None = None, **overrides: Any) -> "Result":
+    """Pretrain an encoder on images: as a masked autoencoder, or from a teacher.
 
     Args:
-        config: A recipe's name, or a YAML file.
+        config: A recipe's name, or a YAML file. By default mae-base; for a teacher, distill-base.
         overrides: `data`, `out` and any other settings, such as `train={"steps": 100}`.
     """
-    settings = resolve(PretrainConfig, config, overrides)
+    settings = resolve(
+        PretrainConfig,
+        config or ("mae-base" if overrides.get("teacher") is None else "distill-base"),
+        overrides,
+    )
     from mae.task import pretrain
 
     return pretrain(settings)

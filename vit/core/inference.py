@@ -83,7 +83,9 @@ def optimize_for_inference(
         for name, layer in parent.named_children():
             if type(layer) in (nn.Linear, InferenceLinear) and not has_hooks(layer):
                 assert isinstance(layer, nn.Linear)
-                setattr(parent, name, InferenceLinear(layer, weights))
+                # A head has large terms that cancel, and is too small to gain from int8.
+                own = "plain" if name == "head" else weights
+                setattr(parent, name, InferenceLinear(layer, own))
             elif type(layer) in (TiedLinear, OneDNNProduct):
                 setattr(parent, name, OneDNNProduct(weights))
     return model

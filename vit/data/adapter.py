@@ -14,7 +14,7 @@ from vit.torch_private import tree_leaves
 
 from .dataset import Batch, Dataset, Indices
 
-FINGERPRINTED_SAMPLES = 8
+CHECKED_SAMPLES = 256
 
 
 class MapDataset:
@@ -36,11 +36,20 @@ class MapDataset:
             return Batch(self.collate(items), {})
 
     def fingerprint(self) -> str:
-        samples, crc = np.linspace(0, len(self) - 1, FINGERPRINTED_SAMPLES).astype(int), 0
-        for leaf in tree_leaves(self.load(Indices.of(samples)).tensors):
-            if isinstance(leaf, Tensor):
-                crc = zlib.crc32(leaf.detach().cpu().double().numpy().tobytes(), crc)
-        return f"{len(self)} samples ({crc:08x})"
+        return f"{len(self)} samples ({zlib.crc32(''.join(self._checksums(3)).encode()):08x})"
+
+    def checksums(self) -> list[str]:
+        return self._checksums(CHECKED_SAMPLES)
+
+    def _checksums(self, count: int) -> list[str]:
+        found = []
+        for sample in np.unique(np.linspace(0, len(self) - 1, count).astype(int)):
+            leaves = tree_leaves(self.load(Indices.of([sample])).tensors)
+            parts = (
+                x.detach().cpu().double().numpy().tobytes() for x in leaves if isinstance(x, Tensor)
+            )
+            found.append(f"{zlib.crc32(b''.join(parts)):08x}")
+        return found
 
 
 def as_dataset(data: Any, collate: Callable[[list[Any]], Any] | None = None) -> Dataset:

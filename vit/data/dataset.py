@@ -1,7 +1,7 @@
 """A dataset turns the indices of a micro-batch into tensors."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from vit.errors import require
-from vit.torch_private import tree_map_only
+from vit.torch_private import tree_map
 
 from .randomness import random_bits, uniform
 
@@ -93,7 +93,12 @@ def is_empty(tensors: Any) -> bool:
 
 
 def to_device(tensors: Any, device: torch.device) -> Any:
-    return tree_map_only(Tensor, lambda tensor: tensor.to(device), tensors)
+    def move(leaf: Any) -> Any:
+        if is_dataclass(leaf) and not isinstance(leaf, type):
+            return replace(leaf, **to_device(vars(leaf), device))
+        return leaf.to(device) if hasattr(leaf, "to") else leaf  # such as a tokenizer's output
+
+    return tree_map(move, tensors)
 
 
 def checksums_of(data: Any) -> list[str]:

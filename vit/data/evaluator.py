@@ -2,24 +2,27 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import filterfalse
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 from vit.console import log
-from vit.errors import UserError, require
+from vit.core.inference import Weights, optimize_for_inference
+from vit.errors import require
 from vit.progress import progress_bar
 from vit.runtime.allocator import keeping_freed_memory
-from vit.runtime.config import InferencePrecision, Precision
+from vit.runtime.config import InferencePrecision
 from vit.runtime.device import autocast, memory_advice, pick_workers
 from vit.runtime.world import World
 from vit.torch_private import is_compiler_loaded
 
 from .dataset import Dataset, Indices, Tensors, is_empty
 from .loader import Loader
+
+M = TypeVar("M", bound=torch.nn.Module)
 
 BATCH_SIZES = {"cpu": 16, "cuda": 128}
 UNREADABLE_SHOWN = 20
@@ -34,7 +37,7 @@ class Evaluator:
     """An evaluator runs over whole datasets, which it shares among the ranks."""
 
     world: World
-    precision: Precision
+    precision: InferencePrecision
     batch_size: int
     workers: int
     stopping: Callable[[], object] = lambda: False
@@ -43,7 +46,7 @@ class Evaluator:
     def on(
         cls,
         world: World,
-        precision: Precision,
+        precision: InferencePrecision,
         batch_size: int | None = None,
         workers: int | None = None,
     ) -> "Evaluator":
@@ -57,15 +60,21 @@ class Evaluator:
     def running(self) -> Iterator[None]:
         """Set the precision, and turn gradients off, for running a model on a batch."""
         advice = "Lower --batch_size, or train.micro_batch in a training run."
-        with memory_advice(advice), torch.no_grad(), autocast(self.world.device, self.precision):
+        precision = "fp32" if self.precision == "int8" else self.precision
+        with memory_advice(advice), torch.no_grad(), autocast(self.world.device, precision):
             yield
+
+    def optimized(self, model: M) -> M:
+        """Return a frozen copy of `model` on the device, to run within `running`."""
+        weights: Weights = "int8" if self.precision == "int8" else "plain"
+        return optimize_for_inference(model, self.world.device, weights=weights)
 
     def totals(self, eval_step: Callable[[Any], Tensors], dataset: Dataset) -> tuple[Tensors, int]:
         """Combine `eval_step` over all batches and ranks, and count the unreadable files."""
         parts, unreadable = [], dict[str, str]()
         for batch in self.batches(dataset, "Evaluating", unreadable):
             with self.running():
-                parts.append({k: torch.as_tensor(v) for k, v in eval_step(batch).items()})
+                parts.append(eval_step(batch))
         by_rank = self.world.gather(combined(parts))
         return combined([part for part in by_rank if part]), len(unreadable)
 
@@ -121,14 +130,9 @@ def evaluating(module: torch.nn.Module) -> Iterator[None]:
 
 def combined(parts: list[Tensors]) -> Tensors:
     """Add up the scalars and join the rows, on the CPU."""
-    columns = {name: [part[name] for part in parts] for name in (parts[0] if parts else ())}
+    names = dict.fromkeys(name for part in parts for name in part)
+    columns = {n: [torch.as_tensor(part[n]) for part in parts if n in part] for n in names}
     return {
         name: (torch.cat(column) if column[0].ndim else torch.stack(column).double().sum()).cpu()
         for name, column in columns.items()
     }
-
-
-def with_autocast(evaluator: Evaluator, precision: InferencePrecision) -> Evaluator:
-    if precision == "int8":
-        raise UserError("--precision int8 is for translators.")
-    return replace(evaluator, precision=precision)

@@ -8,8 +8,10 @@ import numpy as np
 import torch
 
 
-def seed_generators(seed: int) -> None:
-    """Seed the CPU generators of Python, NumPy and torch."""
+def seed_generators(seed: int, device: torch.device | None = None) -> None:
+    """Seed the generators of Python, NumPy and torch; and that of `device`, if it is a GPU."""
+    if device and device.type == "cuda":
+        torch.cuda.manual_seed(seed)
     random.seed(seed)
     np.random.seed(seed % 2**32)
     torch.default_generator.manual_seed(seed)

@@ -141,7 +141,7 @@ def _serve(mailbox: Path) -> None:
         with (mailbox / "job").open("rb") as file:
             job, device, timeout_minutes = pickle.load(file)
         outcome = launch(job, 1, device, timeout_minutes)
-    except (Exception, KeyboardInterrupt) as error:
+    except BaseException as error:
         outcome = _portable(error, rank)
     (draft := mailbox / f"draft-{rank}").write_bytes(cloudpickle.dumps(outcome))
     draft.rename(mailbox / f"outcome-{rank:05}")

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -52,11 +52,27 @@ class World:
 
     def all_reduce_max(self, *values: int) -> list[int]:
         """Return the maximum of each value over the ranks."""
+        return self.start_max(*values)()
+
+    def start_max(self, *values: int) -> Callable[[], list[int]]:
+        """Begin an `all_reduce_max`, and return a function that waits for its result."""
         if self.size == 1:
-            return list(values)
+            return lambda: list(values)
         tensor = torch.tensor(values, dtype=torch.int64)
-        dist.all_reduce(tensor, dist.ReduceOp.MAX, self.cpu_group)
-        return tensor.tolist()
+        work = dist.all_reduce(tensor, dist.ReduceOp.MAX, self.cpu_group, async_op=True)
+
+        def result() -> list[int]:
+            cast(Any, work).wait()
+            return tensor.tolist()
+
+        return result
+
+    def all_gather(self, tensor: Tensor) -> Tensor:  # [N, ...] -> [size N, ...]
+        if self.size == 1:
+            return tensor
+        parts = [torch.empty_like(tensor) for _ in range(self.size)]
+        dist.all_gather(parts, tensor)
+        return torch.cat(parts)
 
     def gather(self, value: T) -> list[T]:
         """Return every rank's value, on every rank. Raise PeerFailed if one sent a failure."""
@@ -78,7 +94,7 @@ class World:
         """
         try:
             yield
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             is_known = isinstance(error, PeerFailed) or error in self._shared_errors
             if self.size > 1 and not is_known and not is_communication_error(error):
                 self._shared_errors[:] = [error]

@@ -32,7 +32,7 @@ class TrainConfig:
         save_every: Steps between checkpoints, besides those saved by the clock.
         save_minutes: Minutes between checkpoints.
         keep_every: Steps between the models that are kept for good, in the run's models folder.
-        select: A held-out metric, such as top1 or loss. The model that was best by it is saved.
+        select: Save the model that was best by this metric, such as top1, loss or min:my_own.
         timeout_minutes: Time after which a rank that hangs, or cannot be reached, ends the job.
     """
 

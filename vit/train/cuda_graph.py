@@ -16,7 +16,7 @@ CALLS_BEFORE_CAPTURE = 2  # these compile, choose kernels and create the gradien
 
 
 class CUDAGraph:
-    """This wraps `work`, for batches of one shape.
+    """This wraps `work`. A batch unlike the captured one is run in the ordinary way.
 
     All effects of `work` must be in-place writes to device tensors that outlive it.
     """
@@ -36,7 +36,14 @@ class CUDAGraph:
             self._inputs = tree_map_only(Tensor, Tensor.clone, batch)
             with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
                 self.work(self._inputs)
+        if _signature(batch) != _signature(self._inputs):
+            self.work(batch)
+            return
         for captured, tensor in zip(tree_leaves(self._inputs), tree_leaves(batch), strict=True):
             if isinstance(tensor, Tensor):
                 captured.copy_(tensor)
         self._graph.replay()
+
+
+def _signature(batch: Any) -> list[Any]:
+    return [leaf.shape if isinstance(leaf, Tensor) else leaf for leaf in tree_leaves(batch)]

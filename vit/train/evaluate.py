@@ -76,7 +76,9 @@ class Evaluations:
     ) -> dict[str, Any]:
         task, evaluator, pictures = self.task, self.evaluator, {}
         with evaluating(task), generators_restored(evaluator.world.device):
-            seed_generators(0)  # so that a task's own random masks are the same each time
+            seed_generators(
+                0, evaluator.world.device
+            )  # so that a task's own random masks are the same each time
             held_out = {} if task.val is None else task.evaluate(evaluator)
             metrics = {f"val_{name}": value for name, value in held_out.items()}
             metrics = as_stored(task.extra_metrics(evaluator) | metrics | (more or {}))

@@ -10,10 +10,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from vit.console import log, never_waiting_for_reader, warning_on_error
-from vit.data.dataset import checksums_of, require_mostly_readable
+from vit.data.dataset import checksums_of, is_empty, require_mostly_readable
 from vit.data.evaluator import Evaluator, Interrupted, evaluating
 from vit.data.loader import Loader
 from vit.data.randomness import random_bits
@@ -33,7 +31,7 @@ from .logging.logs import Logs
 from .optim.ema import steps_shared_with_longer_runs
 from .optim.schedule import Schedule
 from .preflight import require_disk_space, require_shared_folder
-from .resume import chosen_settings, identity_of, resume_point
+from .resume import LENGTH, begin_extension, chosen_settings, identity_of, resume_point
 from .setup import set_up
 from .task import Task
 
@@ -64,7 +62,6 @@ class Run:
             lambda: resume_point(folder, self.identity, chosen, self.checksums)
         )
         world.on_main(lambda: require_disk_space(folder, task.train()))
-        world.on_main(lambda: folder.write_config(config))
         with world.failing_together():
             evaluator = Evaluator.on(
                 world, settings.precision, settings.micro_batch, settings.workers
@@ -86,8 +83,7 @@ class Run:
         self.val_fingerprint = None if task.val is None else task.val.fingerprint()
         self.is_finished = False
         with world.failing_together():
-            if resume_from:
-                self._restore(read_checkpoint(resume_from))
+            self.start = resume_from and (resume_from, self._restore(read_checkpoint(resume_from)))
         self.unreadable: set[str] = set()
         self.logs: Logs | None = None
         self.saver = Saver(folder.checkpoints)
@@ -95,7 +91,10 @@ class Run:
         affordable = 7 * per_epoch * len(task.val or ()) / len(task.data)
         affordable /= 7 if settings.select else 1  # a choice needs candidates
         self.eval_every = settings.eval_every or math.ceil(max(self.steps / 10, affordable, 20))
+        self.has_steady_cadence = self.branch is not None and not settings.eval_every
+        self.least_eval_gap = math.ceil(max(affordable, 20))
         if not task.has_model_before_finish:
+            self.has_steady_cadence = False
             self.eval_every = self.steps
 
     def complete(self) -> None:
@@ -104,6 +103,7 @@ class Run:
             log(f"The run in {self.folder.path} is already complete.")
             return
         self.evaluations.try_out()
+        world.on_main(self._take_over_folder)
         if self.steps:
             self._announce()
         index_batches = (
@@ -128,7 +128,7 @@ class Run:
                 with TrainingProgress(self.step, self.steps, self.task.unit) as progress:
                     self._train(loader, progress)
                 world.on_main(self._publish)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 self._rescue(error)
                 raise
             finally:
@@ -139,13 +139,23 @@ class Run:
                 log(f"The model is saved in {self.folder.model}, but its evaluation failed.")
                 raise self.evaluations.failure
 
+    def _take_over_folder(self) -> None:
+        """Nothing in it changes before all that can be checked at the start has been."""
+        if self.start and self.start[1]["identity"][LENGTH] < self.steps:
+            begin_extension(self.folder, *self.start, self.steps)
+        self.folder.write_config(self.config)
+
     def _train(self, loader: Loader, progress: TrainingProgress) -> None:
         self._logged = self.step, time.perf_counter()
         self._saved_at = time.monotonic()
+        self._last_batch: Any = None
+        self._agreed: list[int] | None = None  # the ranks' concerns in this step's last vote
         if self.step or not self.steps:
             self._finish_step(loader)  # a stop may have cut this step's evaluation short
         elif self.task.evaluates_at_start and self.evaluated < 0:
             self._evaluate()
+        if self.step == self.branch == 0:
+            self._save_or_stop(loader)
         first = self.step + 1
         while self.step < self.steps:
             lr = self.schedule.lr(self.step)
@@ -166,32 +176,50 @@ class Run:
     def _micro_batches(self, loader: Loader, progress: TrainingProgress) -> Iterator[Any]:
         # Dropout and drop path follow from the step, so no generator state needs saving.
         seed = int(random_bits(self.settings.seed, "layers", self.step, self.world.rank, 1)[0, 0])
-        seed_generators(seed)
-        if self.world.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
+        seed_generators(seed, self.world.device)
         for done in range(1, self.layout.accumulation + 1):
             try:
                 batch, failure = next(loader), None
             except Exception as error:
-                failure = error
-            # A long step, or a stalled read, can outlast the time that a scheduler gives. And a
-            # rank that has no batch must say so before the others wait for its gradients.
-            is_stopping, any_failed = self.world.all_reduce_max(self.signal, failure is not None)
-            if any_failed:
-                with self.world.failing_together():
-                    if failure:
-                        raise failure
-            if is_stopping:
-                raise Interrupted
-            yield batch
+                batch, failure = {}, error
+            # The ranks vote while they compute, so that no host waits for another. Until the
+            # result is in, a rank that has no batch repeats its last, whose gradient is dropped.
+            vote = self.world.start_max(*self._concerns(loader), failure is not None)
+            if self.world.size == 1 or self._last_batch is None:
+                self._heed(vote(), failure)
+            self._last_batch = self._last_batch if is_empty(batch) else batch
+            yield self._last_batch
+            self._heed(vote(), failure)
             progress.move_to(self.step + done / self.layout.accumulation)
+
+    def _concerns(self, loader: Loader) -> tuple[int, bool, bool, bool]:
+        is_overdue = time.monotonic() - self._saved_at > 60 * self.settings.save_minutes
+        has_news = not loader.unreadable.keys() <= self.unreadable
+        return self.signal, is_overdue, has_news, self.saver.has_failed()
+
+    def _heed(self, vote: list[int], failure: Exception | None) -> None:
+        """A long step, or a stalled read, can outlast the time that a scheduler gives."""
+        *concerns, any_failed = vote
+        if any_failed:
+            with self.world.failing_together():
+                if failure:
+                    raise failure
+        is_stopping = concerns[0]
+        self._agreed = None if is_stopping or self.world.size == 1 else concerns
+        if is_stopping:
+            raise Interrupted
 
     def _finish_step(self, loader: Loader) -> None:
         if self.step == self.steps:
+            self._agreed = None
             with suppress(Interrupted), self.world.failing_together(), evaluating(self.task):
                 self.task.finish(self.evaluator)
                 self.is_finished = True
         is_ready = self.is_finished or self.step < self.steps
+        if self.has_steady_cadence:  # under WSD, it must not depend on the length
+            self.eval_every = self.least_eval_gap << max(
+                (self.step // self.least_eval_gap).bit_length() - 3, 0
+            )
         if is_ready and self._is_due(self.eval_every) and self.evaluated < self.step:
             self._evaluate()
         keep_every, has_model = self.settings.keep_every, self.task.has_model_before_finish
@@ -202,11 +230,8 @@ class Run:
 
     def _save_or_stop(self, loader: Loader) -> None:
         """Save, and stop, as all ranks together decide."""
-        overdue = time.monotonic() - self._saved_at > 60 * self.settings.save_minutes
-        news = not loader.unreadable.keys() <= self.unreadable
-        stop_signal, any_overdue, any_news, save_failed = self.world.all_reduce_max(
-            self.signal, overdue, news, self.saver.has_failed()
-        )
+        concerns = self._agreed or self.world.all_reduce_max(*self._concerns(loader))
+        stop_signal, any_overdue, any_news, save_failed = concerns
         is_due = self._is_due(self.settings.save_every) or self.step == self.branch
         if stop_signal or any_overdue or is_due:
             self._require_stable()
@@ -271,7 +296,7 @@ class Run:
             require_mostly_readable(len(self.unreadable), self.task.data)
 
     def _evaluate(self) -> None:
-        is_last = self.step == self.steps
+        is_last, self._agreed = self.step == self.steps, None
         with suppress(Interrupted):
             self.evaluations.run(self.step, is_last, self.logs)
             if not (is_last and self.evaluations.failure):  # the same command tries that again
@@ -302,7 +327,7 @@ class Run:
         self.saver.start(checkpoint)
         self.saved = self.step
 
-    def _rescue(self, error: Exception) -> None:
+    def _rescue(self, error: BaseException) -> None:
         """Save the steps that were finished. Rank 0 does so alone, as its peers may be gone."""
         # After a lost peer, a GPU's queue holds a collective that will never end.
         is_stuck = self.world.device.type == "cuda" and is_communication_error(error)
@@ -320,7 +345,7 @@ class Run:
         finally:
             self.world.saving.clear()
 
-    def _restore(self, checkpoint: Checkpoint) -> None:
+    def _restore(self, checkpoint: Checkpoint) -> dict[str, Any]:
         self.stepper.load_state(checkpoint.tensors)
         record = checkpoint.record
         self.step, self.evaluated = record["step"], record["evaluated"]
@@ -332,6 +357,7 @@ class Run:
         elif self.evaluations.selection:
             self.evaluations.selection.restore(checkpoint)
         self.val_fingerprint = self.val_fingerprint or record["val"]
+        return record
 
     def _publish(self) -> None:
         if not self.folder.model.exists() or self.evaluations.selection:

@@ -18,8 +18,13 @@ BLOCK_WORKING_SPACE = 12  # times its output: what even a frozen or recomputed b
 TRAINING_BYTES_PER_PARAMETER = 16  # a gradient, two Adam moments and working copies
 
 
-def activation_bytes(task: Task, device: torch.device, precision: Precision) -> int:
-    """Measure what one more copy of the first sample adds to the memory of a micro-batch."""
+def activation_bytes(
+    task: Task, device: torch.device, precision: Precision, sum_names: set[str]
+) -> int:
+    """Measure what one more copy of the first sample adds to the memory of a micro-batch.
+
+    The names of the task's own sums are added to `sum_names`.
+    """
 
     def needed_for(samples: int) -> int:
         kept: dict[int, torch.UntypedStorage] = {}
@@ -36,12 +41,15 @@ def activation_bytes(task: Task, device: torch.device, precision: Precision) -> 
             hooks.enter_context(torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x))
             for block in task.blocks():
                 hooks.enter_context(block.register_forward_hook(note))
-            unpack_loss(task(to_device(batch, device)))
+            sum_names.update(unpack_loss(task(to_device(batch, device)))[2])
         return sum(s.nbytes() for s in kept.values()) + BLOCK_WORKING_SPACE * max(outputs)
 
-    task.eval()  # so that no running statistics change
+    # The trial must leave no trace in running statistics, or in a teacher that the task updates.
+    untrained = [*task.buffers(), *(p.detach() for p in task.parameters() if not p.requires_grad)]
+    before = [tensor.to("cpu", copy=True) for tensor in untrained]
     extra = needed_for(4) - needed_for(2)
-    task.train()
+    for tensor, old in zip(untrained, before, strict=True):
+        tensor.copy_(old)
     return max(extra // 2, 1)
 
 

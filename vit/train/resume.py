@@ -9,7 +9,13 @@ from vit.console import log
 from vit.data.dataset import ALWAYS_TOLERATED, MAX_UNREADABLE_SHARE
 from vit.errors import require
 from vit.files import atomic_write
-from vit.store.checkpoint import BRANCH, checkpoint_path, list_checkpoints, newest_intact
+from vit.store.checkpoint import (
+    BRANCH,
+    checkpoint_path,
+    list_checkpoints,
+    newest_intact,
+    read_checkpoint,
+)
 from vit.store.run_folder import RunFolder, as_stored
 from vit.store.stored import description_of, fingerprint_of
 
@@ -25,6 +31,8 @@ def identity_of(config: LoopConfig, task: Task, steps: int) -> dict[str, Any]:
     train = {"steps": steps, "batch_size": config.train.batch_size, "seed": config.train.seed}
     known = {"data": task.data.fingerprint(), "init": task.origin, "train": train}
     known |= {name: fingerprint_of(task.get_submodule(name).state_dict()) for name in task.frozen}
+    if type(config) is LoopConfig:  # a user's task has no settings that would tell it apart
+        known["task"] = type(task).__name__
     model = {"model": description_of(task.saved_model())}
     return flatten(as_stored(known | settings)) | flatten(as_stored(model))
 
@@ -80,7 +88,15 @@ def resume_point(
     for damaged in list_checkpoints(folder.checkpoints):
         if damaged > path:
             damaged.rename(damaged.with_suffix(".damaged"))
-    return _extend(folder, path, record, identity[LENGTH]) if is_longer else path
+    branch = record.get("branch")
+    if not is_longer or branch is None or record["step"] <= branch:
+        return path
+    start = folder.checkpoints / BRANCH
+    require(
+        start.is_file() and read_checkpoint(start).record["step"] == branch,
+        f"To extend this run exactly, {start} must hold step {branch}.",
+    )
+    return start
 
 
 def _require_same_contents(
@@ -98,26 +114,21 @@ def _require_same_contents(
         log(f"{said}. The run goes on with the new ones.")
 
 
-def _extend(folder: RunFolder, newest: Path, record: dict[str, Any], steps: int) -> Path | None:
+def begin_extension(folder: RunFolder, start: Path, record: dict[str, Any], steps: int) -> None:
     """Keep the shorter run's model. Under WSD, go back to the last step that both runs share."""
-    before, branch = record["identity"][LENGTH], record.get("branch")
+    before = record["identity"][LENGTH]
     log(f"Extending the run from {before:,} steps to {steps:,}.")
     if folder.model.exists():
         folder.models.mkdir(exist_ok=True)
-        shutil.rmtree(kept := folder.models / f"final-{before:08}", ignore_errors=True)
+        kept = folder.models / f"final-{list_checkpoints(folder.checkpoints)[-1].stem[-8:]}"
+        shutil.rmtree(kept, ignore_errors=True)
         log(f"Its model so far stays in {folder.model.rename(kept)}.")
-    if branch is None:
+    if record.get("branch") is None:
         log("The learning rate jumps to the longer schedule's. optim.decay wsd avoids that.")
-    if branch is None or record["step"] <= branch:
-        return newest
-    log(f"The steps after {branch:,} depended on the length, and are trained again.")
-    start = checkpoint_path(folder.checkpoints, branch)
-    if branch:
-        source = folder.checkpoints / BRANCH
-        require(source.is_file(), f"To extend this run exactly, {source} is needed.")
-        with atomic_write(start) as draft:
-            shutil.copyfile(source, draft)
-    for later in list_checkpoints(folder.checkpoints):
-        if later > start:
-            later.unlink()
-    return start if branch else None
+    elif start.name == BRANCH:
+        log(f"The steps after {record['step']:,} depended on the length, and are trained again.")
+        with atomic_write(copy := checkpoint_path(folder.checkpoints, record["step"])) as draft:
+            shutil.copyfile(start, draft)
+        for later in list_checkpoints(folder.checkpoints):
+            if later > copy:
+                later.unlink()

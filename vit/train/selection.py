@@ -13,14 +13,27 @@ from vit.errors import require
 from vit.store.checkpoint import Checkpoint
 from vit.store.keys import prefixed, under
 
-LOWER_IS_BETTER = re.compile(r"loss|error|rmse|mse|perplexity")
+LOWER_IS_BETTER = re.compile(r"loss|error|mse|perplexity")
+HIGHER_IS_BETTER = re.compile(r"top\d|accuracy|f1|auc|^map|r2|iou|bleu|chrf")
 PREFIX = "best/"
 
 
 class Selection:
     def __init__(self, metric: str, model: nn.Module) -> None:
-        self.metric, self.model = metric, model
-        self.sign = -1 if LOWER_IS_BETTER.search(metric) else 1
+        direction, _, self.metric = metric.rpartition(":")
+        name, self.model = self.metric.removeprefix("val_"), model
+        usual = (
+            "min"
+            if LOWER_IS_BETTER.search(name)
+            else "max"
+            if HIGHER_IS_BETTER.search(name)
+            else ""
+        )
+        require(
+            (direction or usual) in ("min", "max"),
+            f"Say which way {name} is better: train.select min:{name} or max:{name}.",
+        )
+        self.sign = -1 if (direction or usual) == "min" else 1
         self.step: int | None = None
         self.score = -math.inf
         self.weights: Tensors = {}

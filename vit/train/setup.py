@@ -59,12 +59,13 @@ def set_up(
         undo.enter_context(few_cached_kernels())
     task.to(device).train()
 
+    sum_names = set[str]()
     # Recomputed activations still cost memory traffic, so they count towards compiling.
-    traffic = kept = activation_bytes(task, device, precision) // sampler.size(0)
+    traffic = kept = activation_bytes(task, device, precision, sum_names) // sampler.size(0)
     if train.checkpoint_activations:
         undo.enter_context(checkpointed(task))
         # Twice that, for the gradients.
-        kept = 2 * activation_bytes(task, device, precision) // sampler.size(0)
+        kept = 2 * activation_bytes(task, device, precision, sum_names) // sampler.size(0)
     micro_batch = min(world.gather(train.micro_batch or pick_micro_batch(task, device, kept)))
     accumulation = accumulation_for(train.batch_size, world.size, micro_batch)
     # Kernels for changing shapes take a minute to compile, and are hardly faster on a CPU.
@@ -88,4 +89,6 @@ def set_up(
         compiled=is_compiled,
         cuda_graph=train.cuda_graph and can_capture and device.type == "cuda",
     )
-    return Stepper(task, optim, precision, train.batch_size, world, layout.cuda_graph), layout
+    return Stepper(
+        task, optim, precision, train.batch_size, world, layout.cuda_graph, sum_names
+    ), layout

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
 from PIL import Image
 from safetensors.torch import load_file
 from torch import nn
@@ -16,6 +17,7 @@ from vit.runtime.device import memory_advice
 from vit.runtime.generators import generators_restored, seed_generators
 from vit.runtime.launch import launch
 from vit.runtime.world import World
+from vit.store.checkpoint import list_checkpoints
 from vit.store.models import load_model
 from vit.store.names import WEIGHTS
 from vit.store.registry import with_registry
@@ -67,6 +69,7 @@ def train_own(task: Task | Callable[[], Task], config: LoopConfig) -> Result:
     if not isinstance(task, Task):
         return train(partial(_built, task), config)
     modes = {module: module.training for module in task.modules()}
+    trained = {parameter: parameter.requires_grad for parameter in task.parameters()}
     device = next((parameter.device for parameter in task.parameters()), None)
     try:
         result = train(lambda _: task, config)
@@ -74,6 +77,10 @@ def train_own(task: Task | Callable[[], Task], config: LoopConfig) -> Result:
         task.to(device)
         for module, mode in modes.items():
             module.training = mode
+        for parameter, is_trained in trained.items():
+            parameter.requires_grad = is_trained
+    last = load_file(list_checkpoints(RunFolder(result.folder).checkpoints)[-1])
+    task.load_state_dict(last, strict=False)  # such as a projection head beside the model
     task.model.load_state_dict(load_file(result.model / WEIGHTS))
     return result
 
@@ -89,7 +96,8 @@ def _train_rank(build_task: Callable[[C], Task], config: C, world: World) -> Res
     with ExitStack() as held:
         held.enter_context(generators_restored(world.device))
         world.on_main(folder.require_usable)
-        seed_generators(config.train.seed)
+        held.enter_context(torch.enable_grad())
+        seed_generators(config.train.seed, world.device)
         with world.failing_together(), memory_advice("Choose a smaller model."):
             task = build_task(config)
         world.on_main(lambda: held.enter_context(folder.claimed()))

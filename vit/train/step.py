@@ -14,6 +14,7 @@ from vit.errors import require
 from vit.runtime.config import Precision
 from vit.runtime.device import autocast
 from vit.runtime.world import World
+from vit.store.checkpoint import AVERAGE_PREFIX, FILE_PREFIX
 from vit.store.keys import prefixed, under
 from vit.torch_private import CHECKPOINT_PREFIX
 
@@ -23,6 +24,7 @@ from .optim.build import build_optimizer
 from .optim.ema import WeightAverage
 from .task import Task, unpack_loss
 
+OTHER_STATE = ("optimizer/", "stepper/", "sums/", "best/", AVERAGE_PREFIX, FILE_PREFIX)
 INITIAL_LOSS_SCALE = 2.0**16
 LOSS_SCALE_GROWTH_INTERVAL = 2000  # good steps before the fp16 scale doubles
 
@@ -36,6 +38,7 @@ class Stepper:
         batch_size: int,
         world: World,
         cuda_graph: bool = False,
+        sum_names: Iterable[str] = (),
     ) -> None:
         self.task = task
         self.clip = optim.clip
@@ -43,7 +46,7 @@ class Stepper:
         self.batch_size = batch_size
         self.world = world
         require(any(p.requires_grad for p in task.parameters()), "The task has nothing to train.")
-        self.optimizer = build_optimizer(task, optim, precision)
+        self.optimizer = build_optimizer(task, optim, precision, world)
         self.trained = {
             name.replace(CHECKPOINT_PREFIX, ""): parameter
             for name, parameter in task.named_parameters()
@@ -77,7 +80,9 @@ class Stepper:
         self.good_streak = scalar(0.0)
         self.skip_streak = scalar(0.0)
         self.totals = torch.zeros(2, device=world.device)  # this step's loss and count
-        self.sums: Tensors = {}  # the task's other sums in this step
+        self.sums = {
+            name: scalar(0.0) for name in sorted(sum_names)
+        }  # the task's own, in this step
         self.window_sums: Tensors = {}
         # Since the last `take_metrics`: sums of loss, count and gradient norm; steps; skipped ones.
         self.window = torch.zeros(5, device=world.device)
@@ -101,7 +106,8 @@ class Stepper:
         finally:
             for name, old in zip(self.buffer_names, before, strict=True):
                 buffer = self.task.get_buffer(name)
-                buffer.copy_(old if good is None else buffer.where(good, old))
+                if buffer.shape == old.shape:
+                    buffer.copy_(old if good is None else buffer.where(good, old))
             for total in (self.totals, *self.sums.values()):
                 total.zero_()
             # A captured graph adds to the same gradient tensors every time.
@@ -117,8 +123,9 @@ class Stepper:
         self.totals[0].add_(loss.detach())
         self.totals[1].add_(count)
         for name, value in sums.items():
-            if name not in self.sums:
-                self.sums[name] = torch.zeros_like(self.loss_scale)
+            require(
+                name in self.sums, f"A task must return the sum {name} for every batch, if only 0."
+            )
             self.sums[name].add_(torch.as_tensor(value).detach())
 
     def _update(self, lr: float) -> Tensor:
@@ -137,7 +144,7 @@ class Stepper:
             group["lr"] = lr * group.get("lr_scale", 1.0)
         # The optimiser's own kernel divides and skips, which saves a pass and a sync.
         optimizer: Any = self.optimizer
-        optimizer.grad_scale, optimizer.found_inf = divisor, skipped
+        optimizer.grad_scale, optimizer.found_inf = divisor.float(), skipped
         optimizer.step()
 
         self.window[:3] += torch.stack([loss, count, norm]).where(good, 0)
@@ -182,16 +189,19 @@ class Stepper:
         return state | self._own_state()
 
     def load_state(self, state: Tensors) -> None:
-        weights = {key: value for key, value in state.items() if "/" not in key}
+        weights = {key: value for key, value in state.items() if not key.startswith(OTHER_STATE)}
         shapes = [{k: v.shape for k, v in t.items()} for t in (weights, self.task.saved_state())]
         require(shapes[0] == shapes[1], "The run's checkpoint is of another model. Change --out.")
         self.task.load_state_dict(weights, strict=False)
         self.window_sums = to_device(under("sums/", state), self.world.device)
         for key, value in state.items():
             if key.startswith("optimizer/"):
-                _, name, slot = key.split("/")
-                slots = self.optimizer.state[self.trained[name]]
-                slots[slot] = value.to(self.world.device, copy=True)
+                name, _, slot = key.removeprefix("optimizer/").rpartition("/")
+                parameter = self.trained[name]
+                # The fused optimiser ignores strides, so a moment must have its parameter's.
+                like = parameter if value.shape == parameter.shape else value
+                moment = torch.empty_like(like, dtype=value.dtype, device=self.world.device)
+                self.optimizer.state[parameter][slot] = moment.copy_(value)
         for key, tensor in self._own_state().items():
             if key in state:
                 tensor.copy_(state[key])

@@ -1,7 +1,6 @@
 """A task is the contract between the loop and whatever it trains."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,11 +15,12 @@ from vit.data.adapter import as_dataset
 from vit.data.dataset import Indices, Tensors, is_empty, to_device
 from vit.data.evaluator import Evaluator, combined
 from vit.data.samplers import BatchSampler, Sampler
-from vit.errors import UserError, require
+from vit.errors import UserError, require, some
 from vit.store.run_folder import as_stored
 
 Loss = tuple[Tensor, Tensor | int] | tuple[Tensor, Tensor | int, Mapping[str, Tensor]]
 
+LOGGED_NAMES = {"step", "epoch", "loss", "count", "lr", "grad_norm", "seconds", "skipped"}
 TRIAL_SIZES = (4, 64)  # held-out samples that are tried at the start, until one can be read
 
 
@@ -98,15 +98,18 @@ class Task(nn.Module):
         for size in TRIAL_SIZES:
             samples = np.unique(np.linspace(0, len(self.val) - 1, size).astype(int))
             tensors, unreadable = self.val.load(Indices.of(samples))
-            if not is_empty(tensors):
-                with evaluator.running():
-                    totals = self.eval_step(to_device(tensors, evaluator.world.device))
-                totals = combined([{name: torch.as_tensor(v) for name, v in totals.items()}])
-                with suppress(ValueError, ZeroDivisionError):  # a metric may need more samples
-                    return as_stored(self.compute_metrics(totals))
-                return {}
-        name, reason = next(iter(unreadable.items()))
-        raise UserError(f"The files of --val cannot be read. {name}: {reason}.")
+            if is_empty(tensors):
+                continue
+            with evaluator.running():
+                totals = self.eval_step(to_device(tensors, evaluator.world.device))
+            try:
+                return as_stored(self.compute_metrics(combined([totals])))
+            except Exception:  # a metric may need more samples than these
+                if len(samples) == len(self.val):
+                    raise
+        for name, reason in unreadable.items() if is_empty(tensors) else ():
+            raise UserError(f"The files of --val cannot be read. {name}: {reason}.")
+        return {}
 
     def saved_model(self) -> Any:
         """Return what is saved: an object with `model`'s tensors, and perhaps a description."""
@@ -146,8 +149,10 @@ class Task(nn.Module):
 
     def saved_state(self) -> Tensors:
         """Return the tensors that a checkpoint holds: all but those of the frozen modules."""
-        outside = tuple(f"{name}." for name in self.frozen if not name.startswith("model"))
-        return {k: v for k, v in self.state_dict().items() if not k.startswith(outside)}
+        outside = tuple(f"{name}." for name in self.frozen if name.split(".")[0] != "model")
+        state = {k: v for k, v in self.state_dict().items() if not k.startswith(outside)}
+        require(all(map(torch.is_tensor, state.values())), "A task's state must be all tensors.")
+        return state
 
 
 def unpack_loss(output: Any) -> tuple[Tensor, Tensor | int, Mapping[str, Tensor]]:
@@ -157,4 +162,9 @@ def unpack_loss(output: Any) -> tuple[Tensor, Tensor | int, Mapping[str, Tensor]
         "A task's forward must return the summed loss and its count, such as "
         "`losses.sum(), len(losses)`.",
     )
-    return output[0], output[1], output[2] if len(output) == 3 else {}
+    sums = output[2] if len(output) == 3 else {}
+    require(
+        LOGGED_NAMES.isdisjoint(sums),
+        f"A task's own sums cannot be called {some(sorted(LOGGED_NAMES), 9)}.",
+    )
+    return output[0], output[1], sums

@@ -154,12 +154,16 @@ class ViTOptions:
         size: A named width, depth and number of heads. It is base unless --init is given.
         measure_mean_std: Compute model.mean and model.std from the training images.
         key: Which ViT to take from a checkpoint that holds several, such as teacher.
+        head_task: What a loaded head was trained for, if its file does not say.
+        head_pool: What a loaded head reads, if its file does not say.
         classes: The names of a loaded head's classes in their order, or a file with one a line.
     """
 
     size: Size | None = setting(None, from_init=True)
     measure_mean_std: bool | None = None
     key: str | None = None
+    head_task: Literal["classification", "multi_label", "regression"] | None = None
+    head_pool: Literal["cls", "mean"] | None = None
     classes: list[str] | str | None = None
 
     def encoder(self, init: ViTConfig | None = None, **more: Any) -> ViTConfig:

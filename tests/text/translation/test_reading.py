@@ -172,6 +172,7 @@ def test_columns_are_stated_or_the_flags_are_named(tmp_path):
         read(table(tmp_path / "t.tsv", [("Tagalog", "English"), *backwards]), "en", "tl")[0]
         == PAIRS
     )
+    assert read(table(tmp_path / "de-en.tsv", [("source", "target"), *backwards]))[0] == PAIRS
     path = table(
         tmp_path / "t.tsv", [("source", "text", "translation"), *(("web", *p) for p in PAIRS)]
     )

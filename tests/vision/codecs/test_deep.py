@@ -41,7 +41,7 @@ def trained(data, **changes):
 def test_every_value_reaches_the_model_whatever_the_outliers(tmp_path, dtype, low, step, outlier):
     images = (low + step * CHANCE.integers(0, 460, (8, 16, 16, 4))).astype(dtype)
     images[..., 3] *= 4
-    images[1, :8] = outlier
+    images[1, :8], images[2, :3] = outlier, outlier * 0.5
     model = trained(write(tmp_path / "data", images))
     batch = vitmae.prepare(model, tmp_path / "data")
     assert batch.isfinite().all() and batch.abs().max() < 15

@@ -178,8 +178,7 @@ def test_a_timm_folder_keeps_its_preprocessing(tmp_path):
     ("name", "changes", "message"),
     [
         ("vit_tiny_patch16_224", {"act_layer": "quick_gelu"}, "activation"),
-        ("vit_tiny_patch16_224", {"init_values": 0.1}, "unexpected tensors"),
-        ("vit_tiny_patch16_224", {"reg_tokens": 2}, "registers"),
+        ("vit_tiny_patch16_224", {"qk_norm": True}, "unexpected tensors"),
         ("vit_tiny_patch16_224", {"qkv_bias": False}, "lacks tensors"),
         ("deit_tiny_distilled_patch16_224", {}, "not a plain ViT"),
     ],

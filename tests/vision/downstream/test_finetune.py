@@ -75,7 +75,12 @@ def test_rates_decay_by_layer_and_only_matrices_lose_weight(pretrained, colours)
 
 
 def test_the_optimiser_applies_those_rates_to_the_last_blocks_alone(tmp_path, finetuned, colours):
-    settings = {"model.last_blocks": 1, "model.layer_decay": 0.5, "optim.lr": 0.01}
+    settings = {
+        "model.last_blocks": 1,
+        "model.layer_decay": 0.5,
+        "model.relative_lr": False,
+        "optim.lr": 0.01,
+    }
     settings |= BRIEFLY | {"train.steps": 1, "optim.weight_decay": 0, "train.precision": "fp32"}
     vitmae.finetune(init=finetuned, data=colours, out=tmp_path, **settings)
     before, after = (vitmae.load(run).state_dict() for run in (finetuned, tmp_path))

@@ -181,3 +181,10 @@ def test_fine_tuning_starts_from_the_probe_and_keeps_the_norm(pretrained, colour
     probed = vitmae.probe(**settings, train={"precision": "fp32"})
     tuned = vitmae.finetune(**settings, train=TRAIN | {"steps": 1}, optim={"lr": 1e-9})
     assert tuned.metrics["val_loss"] == pytest.approx(probed.metrics["val_loss"], abs=1e-3)
+
+
+def test_held_out_images_are_not_scored_against_training_masks(tmp_path, shapes):
+    (tmp_path / "val").mkdir()
+    Image.new("RGB", (32, 24)).save(tmp_path / "val/0.png")
+    with pytest.raises(UserError, match="--val_masks"):
+        vitmae.probe(**settings_for("segmentation", shapes) | {"val": tmp_path / "val"})

@@ -9,6 +9,8 @@ from vit import UserError
 from vit.tables import with_columns
 from vit.vision.sources.classes import read_labels
 from vit.vision.sources.find import find_images
+from vit.vision.sources.splits import find_splits
+from vit.vision.sources.targets import read_label_sets, read_numbers
 
 KINDS = 4 * ["ant", "bee", "cow"]
 
@@ -42,6 +44,8 @@ def table(tmp_path):
     [
         ("id,label", "{n},{kind}", {}),
         (",image_id,species", "{n},{n},{kind}", {}),
+        ("id_code,diagnosis", "00{n},{kind}", {}),
+        ("path,label", "C:\\Users\\me\\train\\{n}.png,{kind}", {}),
         ("image,label", "{n}.png,{kind}", {"name": "a.csv", "images": "test"}),
         ("mask,image,label", "test/0.png,train/{n}.png,{kind}", {}),
         ("file, ant, bee, cow", "train/{n}.png,{hot}", {}),
@@ -63,6 +67,7 @@ def test_labels_are_read_as_they_come(table, header, row, options):
     [
         ("path,photographer", "by class/{kind}/{n}.png,p{half}", {}, "--table.label folder"),
         ("image,species,site", "train/{n}.png,{kind},s{half}", {}, "--table.label species"),
+        ("image,price,rooms", "train/{n}.png,{n}.5,{half}", {}, "--table.label price"),
         ("left,right,label", "train/{n}.png,test/{n}.png,{kind}", {}, "--table.path"),
         ("id,label", "{n},{kind}", {"name": "a.csv"}, "--table.images"),
         ("path,label,is_valid", "train/{n}.png,{kind},{half}", {}, "--table.split"),
@@ -116,3 +121,30 @@ def test_the_way_of_saving_does_not_change_a_table(tmp_path, seed):
         )
     files = find_images(tmp_path / "a.csv")
     assert {files.name(n): files.stated_label(n) for n in range(len(files))} == labels
+
+
+@pytest.mark.parametrize(("yes", "no"), [("1", "0"), ("1", "-1"), ("x", ""), ("True", "False")])
+def test_yes_or_no_columns_are_label_sets_however_they_are_spelled(tmp_path, yes, no):
+    rows = ["image,dent,stain", f"0.png,{yes},{no}", f"1.png,{no},{no}", f"2.png,{yes},{yes}"]
+    (tmp_path / "0.png").touch()
+    (tmp_path / "a.csv").write_text("\n".join(rows))
+    labels = read_label_sets(files := find_images(tmp_path / "a.csv"))
+    assert (labels.classes, labels.values.tolist()) == (["dent", "stain"], [[1, 0], [0, 0], [1, 1]])
+    assert read_numbers(files, ["stain", "dent"]).values.tolist() == [[0, 1], [0, 0], [1, 1]]
+
+
+def test_a_folders_metadata_is_held_to_the_same_rules(tmp_path):
+    names = [f"{kind}/{n}.png" for n, kind in enumerate(KINDS)]
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(name)
+    with pytest.raises(UserError, match="has no groups"):
+        find_splits(with_columns(tmp_path, {"group": "author"}), 0.5)
+    for title, cells, flag in (
+        ("author", "ab", "label folder"),
+        ("split", ("train", "test"), "split"),
+    ):
+        rows = (f"{name},{cells[n % 2]}" for n, name in enumerate(names))
+        (tmp_path / "metadata.csv").write_text("\n".join([f"file_name,{title}", *rows]))
+        with pytest.raises(UserError, match=f"--table.{flag}"):
+            read_labels(find_images(tmp_path))

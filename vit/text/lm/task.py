@@ -94,7 +94,7 @@ def held_out(model: LanguageModel, text: PlainText, length: int | None = None) -
 
 
 def evaluate(model: LanguageModel, data: str, evaluator: Evaluator, options: Any) -> dict[str, Any]:
-    require(options.precision != "int8", "--precision int8 is for translators.")
+    require(options.precision != "int8", "--precision int8 is not for language models.")
     model = model.optimize_for_inference(evaluator.world.device, options.precision)
     val = held_out(model, PlainText(data, options.encoding), options.length)
     return LanguageModelling(model, val, val).evaluate(evaluator)

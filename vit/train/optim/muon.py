@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from vit.runtime.world import World
 from vit.torch_private import foreach_mul_, foreach_sub_
 
 NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
@@ -26,11 +27,12 @@ class Muon(torch.optim.AdamW):
         dtype: torch.dtype,
         momentum: float,
         iterations: int,
+        world: World,
         **adam: Any,
     ) -> None:
         super().__init__(groups, **adam)
         self.matrices, self.dtype = set(matrices), dtype
-        self.momentum, self.iterations = momentum, iterations
+        self.momentum, self.iterations, self.world = momentum, iterations, world
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -58,9 +60,21 @@ class Muon(torch.optim.AdamW):
             momentum = self.state[matrix]["momentum"].lerp_(gradient, (1 - self.momentum) * good)
             gradient.lerp_(momentum, self.momentum)  # Nesterov's
         step = good * lr * UPDATE_RMS * max(matrices[0].shape) ** 0.5
-        updates = orthogonalised(gradients, self.dtype, self.iterations).float().mul_(step)
+        updates = self._shared_out(gradients).float().mul_(step)
         foreach_mul_(matrices, 1 - good * lr * weight_decay)
         foreach_sub_(matrices, list(updates))
+
+    def _shared_out(self, gradients: Tensor) -> Tensor:  # [N, rows, columns]
+        """Each rank orthogonalises its shard of the matrices, and gets the rest from the others."""
+        world, count = self.world, len(gradients)
+        size = -(-count // world.size)
+        if world.size > 1:
+            gradients = gradients[
+                (torch.arange(size, device=world.device) + world.rank * size) % count
+            ]
+        return world.all_gather(
+            orthogonalised(gradients, self.dtype, self.iterations).contiguous()
+        )[:count]
 
 
 def orthogonalised(matrices: Tensor, dtype: torch.dtype, iterations: int) -> Tensor:

@@ -14,6 +14,7 @@ BIT_DEPTHS = (8, 10, 12, 14, 16)  # sensors store any of these in 16-bit files, 
 TAIL = 0.001  # of a band's values, at each end, that a measured range leaves outside
 LINEAR_MARGIN = 0.5  # ranges beyond each end, within which values keep their proportions
 COMPRESSION = 4
+MAX_SENTINELS = 4  # at each end
 
 
 def scaled(values: NDArray, ranges: Ranges) -> NDArray[np.float32]:  # [H, W, C]
@@ -76,13 +77,14 @@ def _robust_range(values: NDArray[np.float64]) -> tuple[float, float]:
     values = values[np.isfinite(values)]
     if not len(values):
         return 0.0, 1.0
-    # No-data such as -9999, or a hot pixel, is one value at an end, far from all the others.
-    for usual in (values[(values > values.min()) & (values < values.max())], values):
-        low, high = np.quantile(usual, [0.01, 0.99]) if len(usual) else (0, 0)
-        if spread := high - low:
-            is_extreme = (values == values.min()) | (values == values.max())
-            values = values[~is_extreme | ((values > low - spread) & (values < high + spread))]
-            break
+    # No-data such as -9999, or a hot pixel, is one of a few values at an end, far from the rest.
+    distinct = np.unique(values)
+    ends = min(MAX_SENTINELS, len(distinct) // 10)
+    least, greatest = distinct[ends], distinct[-1 - ends]
+    low, high = np.quantile(values[(values >= least) & (values <= greatest)], [0.01, 0.99])
+    if spread := high - low:
+        is_inner = (values > least) & (values < greatest)
+        values = values[is_inner | ((values >= low - spread) & (values <= high + spread))]
     low, high = np.quantile(values, [TAIL, 1 - TAIL], method="nearest")
     if low == high:
         low, high = values.min(), max(values.max(), values.min() + 1)

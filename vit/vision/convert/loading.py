@@ -23,6 +23,9 @@ def read_vit(model: ModelSource, options: ViTOptions | None = None) -> Stored:
     stored = read_model(model, stated)
     kind = stored.config["kind"]
     require("encoder" in stored.config, f"{stored.name} is a {kind}, and takes no images.")
+    if stored.config["kind"] == "classifier":
+        facts = {name: stated.get(f"head_{name}") for name in ("task", "pool")}
+        stored.config |= {name: value for name, value in facts.items() if value}
     if names := stated.get("classes"):
         if isinstance(names, str):
             names = list(filter(None, map(tidy, read_lines(Path(names).expanduser()))))

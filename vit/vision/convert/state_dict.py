@@ -47,6 +47,10 @@ def in_our_layout(stored: Stored, config: dict[str, Any], tensors: Tensors) -> S
     ours = {rename(name): tensor for name, tensor in tensors.items()}
     kind = "classifier" if "classes" in config else "encoder"
     pool = "mean" if config["encoder"].get("norm_after_pool") else "cls"
+    if len(config.get("classes", ())) == 1:  # a softmax over one output would always say 100%
+        config = config | {
+            "task": config.get("task") if config.get("task") == "multi_label" else "regression"
+        }
     ours = ours if kind == "classifier" else under("encoder.", ours)
     return Stored(stored.name, {"pool": pool} | config | {"kind": kind}, ours)
 
@@ -151,6 +155,13 @@ def read(stored: Stored) -> Stored:
         config["classes"] = classes_of(stored, len(head))
         config["batch_norm"] = "head.0.running_mean" in tensors
         config["folder_order"] = "natural" if "arch" in stored.config else "alphabetical"
+        config["pool"] = "mean" if encoder.norm_after_pool or flags.get("gp") == "avg" else "cls"
+        if not stated.keys() >= {"head_task", "head_pool"}:
+            task = "regression" if len(head) == 1 else "classification"
+            log(
+                f"Taking its head for {task} (--model.head_task), by {config['pool']} pooling "
+                "(--model.head_pool)."
+            )
     return in_our_layout(stored, config, tensors)
 
 
@@ -174,7 +185,9 @@ def one_vit(stored: Stored) -> Tensors:
         ),
         f"{stored.name} holds several ViTs: {shown}. Choose one with --model.key.",
     )
-    log(f"Taking the ViT under {prefixes[0].rstrip('.')} in {stored.name}.")
+    rest = [name for name in stored.tensors if not name.startswith(tuple(prefixes))]
+    left_out = f" Its other tensors are left out: {some(rest, 3)}." if rest else ""
+    log(f"Taking the ViT under {prefixes[0].rstrip('.')} in {stored.name}.{left_out}")
     return first
 
 

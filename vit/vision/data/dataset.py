@@ -20,6 +20,7 @@ from vit.vision.sources.classes import Labels
 from vit.vision.sources.contents import sampled_contents
 from vit.vision.sources.index import ImageFiles
 
+from .decoded import DecodedCache
 from .transforms import UNIFORMS_PER_CROP, Crop, centre_crop, crop_mask, random_crop
 
 MAX_SUBSTITUTES = 50
@@ -40,6 +41,7 @@ class Images:
         transform: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         self.files, self.model, self.crop, self.transform = files, model, crop, transform
+        self.cache: DecodedCache | None = None
         can_turn = not (crop and crop.quarter_turns) or len(set(model.image_size)) == 1
         require(can_turn, "augment.quarter_turns needs a square model.image_size.")
 
@@ -48,6 +50,9 @@ class Images:
 
     def fingerprint(self) -> str:
         return self.files.fingerprint()
+
+    def share(self, cache: DecodedCache) -> None:
+        self.cache = cache
 
     def checksums(self) -> list[str]:
         with generators_restored():
@@ -103,9 +108,11 @@ class Images:
         for index in self._candidates(sample):
             location = self.files.location(index)
             try:
-                if self.crop:
-                    return index, random_crop(location, self.model, self.crop, uniforms, turn)
-                return index, Crop(centre_crop(location, self.model), None)
+                if self.crop is None:
+                    return index, Crop(centre_crop(location, self.model), None)
+                size = self.model.image_size
+                decoded = self.cache.pixels(self.files, index, size) if self.cache else None
+                return index, random_crop(location, self.model, self.crop, uniforms, turn, decoded)
             except Unreadable as error:
                 unreadable[path := self.files.path(index)] = str(error)
         if self.crop:

@@ -44,7 +44,12 @@ class Crop(NamedTuple):
 
 
 def random_crop(
-    image: Location, model: ViTConfig, crop: CropConfig, uniforms: Sequence[float], turn: float = 0
+    image: Location,
+    model: ViTConfig,
+    crop: CropConfig,
+    uniforms: Sequence[float],
+    turn: float = 0,
+    decoded: Pixels | None = None,
 ) -> Crop:
     """Return a random crop. `UNIFORMS_PER_CROP` numbers decide it, and `turn` its orientation."""
     shape, boxes = model.image_size[1] / model.image_size[0], list[Box | None]([None])
@@ -55,6 +60,11 @@ def random_crop(
 
     if crop.crop == "none":
         view = centre_crop(image, model)
+    elif decoded is not None:
+        left, top, right, bottom = region(decoded.shape[1], decoded.shape[0])
+        view = resize(
+            np.ascontiguousarray(decoded[top:bottom, left:right]), model.image_size, "bicubic"
+        )
     else:
         pixels = read_image(image, **model.pixel_format, region=region, size=model.image_size)
         view = resize(pixels, model.image_size, "bicubic")

@@ -49,6 +49,8 @@ def compare(models: Sequence[ModelSource], config: ProbeConfig) -> Comparison:
     rows = []
     for number, (name, model, shape) in enumerate(entries, 1):
         options = copy.copy(config.model)
+        for fact in ("heads", "activation"):  # they are for the files that do not state them
+            vars(options)[fact] = getattr(shape, fact)
         if size := getattr(options, "image_size", None):  # each model needs whole patches
             sides = (size, size) if isinstance(size, int) else size
             size = tuple(

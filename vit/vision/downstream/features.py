@@ -17,7 +17,7 @@ from vit.data.dataset import Batch, Indices, Tensors, to_device
 from vit.data.evaluator import Evaluator
 from vit.errors import UserError, require
 from vit.runtime.world import World
-from vit.vision.data.dataset import ImageDataset, Images
+from vit.vision.data.dataset import Images
 
 VALUES_AT_ONCE = 2**21  # few enough to stay in a CPU's cache between two products
 
@@ -30,9 +30,9 @@ class Features:
     It holds the readable images alone, so `index` is their number among the files.
     """
 
-    def __init__(self, images: ImageDataset, shape: tuple[int, ...]) -> None:
-        assert images.labels
-        self.images, self.files, self.labels = images, images.files, images.labels
+    def __init__(self, images: Images, shape: tuple[int, ...]) -> None:
+        self.images, self.files = images, images.files
+        self.labels: Any = getattr(images, "labels", None)
         self.row = np.dtype([("read", np.int16), ("features", np.float16, shape)])
         self.part: Any = slice(None)  # of each image's features, such as one layer's
 
@@ -108,7 +108,7 @@ class Features:
                 draft.unlink()
                 raise UserError(
                     f"The features need {size / 1e6:,.0f} MB in {draft.parent}: {error.strerror}. "
-                    "--protocol paper stores none."
+                    "--protocol paper and distill.cache false store none."
                 ) from None
         return True
 

@@ -34,6 +34,7 @@ MAX_PROBED = {
     False: 10_000,
     True: 500,
 }  # images for the head's start; with masks, each has many rows
+USUAL_WEIGHT_RMS = 0.05
 EMBEDDINGS = tuple(
     f"encoder.{name}" for name in ("patch_embed", "pos_embed", "cls_token", "reg_token")
 )
@@ -59,9 +60,19 @@ class Finetuning(Supervised):
     data: AugmentedImages
 
     def __init__(
-        self, *parts: Any, layer_decay: float = 1.0, probes_first: bool = False, **options: Any
+        self,
+        *parts: Any,
+        layer_decay: float = 1.0,
+        is_lr_relative: bool = False,
+        probes_first: bool = False,
+        **options: Any,
     ) -> None:
         super().__init__(*parts, **options)
+        # Adam moves a weight by about the rate, whatever its size. So the rate that suits an
+        # encoder with large weights wrecks one with small ones, such as DINOv2.
+        matrices = [p.detach() for p in self.model.encoder.blocks.parameters() if p.ndim == 2]
+        rms = torch.stack([matrix.square().mean().sqrt() for matrix in matrices]).median().item()
+        self.encoder_lr_scale = round(rms / USUAL_WEIGHT_RMS, 2) if is_lr_relative else 1.0
         self.layer_decay, self.probes_first, self.fused = layer_decay, probes_first, CompileRegion()
 
     def prepare(self, evaluator: Evaluator, folder: Path) -> None:
@@ -125,7 +136,8 @@ class Finetuning(Supervised):
         return [
             {
                 "params": parameters,
-                "lr_scale": self.layer_decay ** (depth + 1 - layer),
+                "lr_scale": self.layer_decay ** (depth + 1 - layer)
+                * (self.encoder_lr_scale if layer <= depth else 1),
                 "weight_decay": weight_decay if decays else 0.0,
             }
             for (layer, decays), parameters in groups.items()
@@ -163,9 +175,11 @@ def build_task(config: FinetuneConfig) -> Finetuning:
         AugmentedImages(labels.files, labels, model.config.encoder, config.augment),
         parts.val(model),
         layer_decay=options.layer_decay,
+        is_lr_relative=options.relative_lr,
         probes_first=options.head_init == "probe" and not (has_head or parts.has_begun),
         balance=config.balance,
         seed=config.train.seed,
+        cache_gb=config.cache_gb,
         origin=parts.origin,
     )
 

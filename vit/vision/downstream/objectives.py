@@ -88,7 +88,10 @@ class Classes(Objective):
     }
 
     def balancing(self, labels: Labels) -> np.ndarray:
-        return len(labels.values) / (len(labels.classes) * np.bincount(labels.values))
+        return len(labels.values) / (
+            len(labels.classes)
+            * np.bincount(labels.values, minlength=len(labels.classes)).clip(min=1)
+        )
 
     def losses(self, outputs: Tensor, labels: Tensor, smoothing: float = 0) -> Tensor:
         losses = F.cross_entropy(outputs, labels, reduction="none", label_smoothing=smoothing)

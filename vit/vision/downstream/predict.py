@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from vit.core.inference import optimize_for_inference
 from vit.data.evaluator import Evaluator
 from vit.vision.codecs.images import describe
 from vit.vision.config import Pool
@@ -84,7 +83,7 @@ def _outputs(
     model: Classifier, files: ImageFiles, evaluator: Evaluator, doing: str
 ) -> Iterator[tuple[list[int], Tensor]]:
     images = Images(files, fitted_for_inference(model.config.encoder, files))
-    model = optimize_for_inference(model, evaluator.world.device)
+    model = evaluator.optimized(model)
     for batch in evaluator.batches(images, doing):
         with evaluator.running():
             outputs = model(batch["images"]).float()
@@ -100,7 +99,7 @@ def embed(
     )
     read = np.empty(len(files), np.int64)
     unreadable: dict[str, str] = {}
-    done, encoder = 0, optimize_for_inference(encoder, evaluator.world.device)
+    done, encoder = 0, evaluator.optimized(encoder)
     for batch in evaluator.batches(
         Images(files, fitted_for_inference(encoder.config, files)), "Embedding", unreadable
     ):

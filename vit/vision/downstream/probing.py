@@ -43,7 +43,7 @@ def build_task(config: ProbeConfig) -> Task:
     }
     if by_the_paper:
         log("Protocol: the paper's. BatchNorm and a linear layer, on new crops in every epoch.")
-        return PaperProbe(*data, **options)
+        return PaperProbe(*data, cache_gb=config.cache_gb, **options)
     log("Protocol: quick, not the paper's. Each image is encoded once, with no augmentation.")
     if config.sweep:
         return SweptProbe(

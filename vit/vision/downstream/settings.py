@@ -72,6 +72,7 @@ class FinetuneOptions(ViTOptions):
         head_init: Start the head from small random weights, or from a linear probe.
         drop_path: Probability that the last block is skipped; earlier blocks have less.
         layer_decay: Each block's learning rate is this times the next one's.
+        relative_lr: Scale the encoder's learning rate by the RMS of its weights, over 0.05.
         last_blocks: Train only this many blocks at the end, and the head. All by default.
     """
 
@@ -79,6 +80,7 @@ class FinetuneOptions(ViTOptions):
     head_init: Literal["small", "probe"] = "small"
     drop_path: float = 0.1
     layer_decay: float = 1.0
+    relative_lr: bool = False
     last_blocks: int | None = None
 
     def __post_init__(self) -> None:

@@ -2,15 +2,15 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from PIL.Image import Image
 from torch import Tensor
 
 from vit.console import log
-from vit.core.inference import optimize_for_inference
 from vit.data.dataset import Indices, Tensors
-from vit.data.evaluator import Evaluator, with_autocast
+from vit.data.evaluator import Evaluator
 from vit.errors import require
 from vit.inputs import ImageSource, value_of
 from vit.train.logging.report import data_uri
@@ -50,9 +50,9 @@ class Supervised(ImageTask):
         *,
         balance: bool = False,
         seed: int = 0,
-        origin: str | None = None,
+        **options: Any,
     ) -> None:
-        super().__init__(model, data, val, origin=origin)
+        super().__init__(model, data, val, **options)
         self.objective = OBJECTIVES[model.config.task](
             model.config, data.labels if balance else None
         )
@@ -133,8 +133,9 @@ def evaluate(
     val = ImageDataset(
         labels.files, fitted_for_inference(model.config.encoder, labels.files), None, labels
     )
-    model = optimize_for_inference(model, evaluator.world.device)
-    return Supervised(model, val, val).evaluate(with_autocast(evaluator, options.precision))
+    evaluator = replace(evaluator, precision=options.precision)
+    model = evaluator.optimized(model)
+    return Supervised(model, val, val).evaluate(evaluator)
 
 
 class SetUp:
@@ -143,23 +144,28 @@ class SetUp:
     def __init__(self, config: SupervisedConfig, options: ViTOptions) -> None:
         self.config, self.task = config, config.task or "classification"
         files, self._held_out = splits_of(config, with_labels=self.task != "segmentation")
+        # A rare label may lie only among the images that a share holds out.
+        whole = self._held_out.drawn_from if self._held_out else None
         self._head: dict[str, Any] = {}
         if self.task == "segmentation":
-            self.labels, ignored = read_masks(files, value_of(config.masks), config.ignore_label)
+            masks = value_of(config.masks)
+            self.labels, ignored = read_masks(whole or files, masks, config.ignore_label)
+            if whole:
+                self.labels = read_masks(files, masks, ignored, self.labels.classes)[0]
             cells = 4 if len(self.labels.classes) <= MAX_FINE_CLASSES else 2
             self._head = {"cells": cells, "ignore_label": ignored}
         elif self.task == "regression":
             self.labels = read_numbers(files)
-            mean, std = (
-                self.labels.values.mean(axis=0, dtype=float),
-                self.labels.values.std(axis=0, dtype=float),
-            )
-            require(std.all(), "A regression needs labels that differ.")
-            self._head = {"target_mean": mean.tolist(), "target_std": std.tolist()}
-        elif self.task == "multi_label":
-            self.labels = read_label_sets(files)
+            values = self.labels.values.astype(float)
+            require(values.std(axis=0).all(), "A regression needs labels that differ.")
+            self._head = {
+                "target_mean": values.mean(0).tolist(),
+                "target_std": values.std(0).tolist(),
+            }
         else:
-            self.labels = read_labels(files, is_stated=config.task is not None)
+            read: Any = partial(read_labels, is_stated=config.task is not None)
+            read = read_label_sets if self.task == "multi_label" else read
+            self.labels = read(files, read(whole).classes if whole else None)
         self.stored = None if config.init is None else read_vit(config.init, options)
         self.origin = self.stored.fingerprint() if self.stored else None
         self.init = ViTConfig(**self.stored.config["encoder"]) if self.stored else None
@@ -193,4 +199,18 @@ class SetUp:
         labels = labels_for(
             self._held_out, model.config, value_of(self.config.val_masks or self.config.masks)
         )
+        if labels.masks and self.labels.masks and not labels.masks.is_in_memory:
+            _require_own_masks(labels, self.labels)
         return ImageDataset(labels.files, model.config.encoder, None, labels)
+
+
+def _require_own_masks(val: Labels, train: Labels) -> None:
+    assert val.masks and train.masks
+    owners = {train.masks.path(n): train.files.path(n) for n in range(len(train.files))}
+    for n in range(len(val.files)):
+        image, mask = val.files.path(n), val.masks.path(n)
+        require(
+            owners.get(mask, image) == image,
+            f"{image} would be scored against {mask}, the mask of a training image. Give "
+            "--val_masks.",
+        )

@@ -44,13 +44,13 @@ class Cells:
     def title(self, column: int) -> str:
         return plain_title(self.titles[column]) if self.titles else ""
 
-    def shown(self, column: int) -> str:
+    def shown(self, column: int, row: int = 0) -> str:
         """Name a column for a message, with an example of its cells."""
-        example = next(filter(None, self.columns[column]), "")
+        example = next(filter(None, islice(self.columns[column], row, None)), "")
         return f"{self.titles[column] if self.title(column) else column + 1} ({example[:30]!r})"
 
 
-def read_cells(path: Path, name: Path, stated_titles: set[str]) -> Cells:
+def read_cells(path: Path, name: Path, stated_titles: set[str], has_header: bool = False) -> Cells:
     """Rows above the first that names an image are the header. `name` is for messages."""
     is_json = suffix_of(path) in JSON_LINES
     delimiter = "" if is_json else max(DELIMITERS, key=lambda known: _fitness(path, known))
@@ -59,7 +59,7 @@ def read_cells(path: Path, name: Path, stated_titles: set[str]) -> Cells:
     first = next((n for n, (_, cells) in enumerate(head) if any(map(is_image, cells))), None)
     if first is None or is_json:  # the images go by ids
         titles = [plain_title(cell) for cell in head[0][1] if cell]
-        has_header = any(
+        has_header |= any(
             ID_TITLES.fullmatch(t) or t in stated_titles or t in LABEL_TITLES for t in titles
         )
         first = int(is_json or has_header)

@@ -14,7 +14,7 @@ from vit.errors import UserError, require, some
 from . import imagenet
 from .index import ImageFiles
 from .masks import mask_code, read_mask
-from .names import SPLITS
+from .names import SPLITS, are_splits
 
 IGNORED = -100  # the label that cross_entropy passes over
 MAX_NUMERIC_CLASSES = 10  # more fractions than this are measurements
@@ -65,7 +65,7 @@ def read_labels(
     are_numbers = all(name.isdecimal() for name in names)
     if classes is None:
         require(
-            not {name.lower() for name in names} <= SPLITS,
+            not are_splits(names) and not {name.lower() for name in names} <= SPLITS,
             f"The folders in {files.root} are splits, not classes. Name one of them instead, "
             f"such as {files.root / names[0]}.",
         )

@@ -24,9 +24,9 @@ from .containers.stream import Stream
 from .folders import Listing, walk
 from .index import ImageFiles
 from .masks import without_masks
-from .names import ARCHIVES, IMAGES, PACK, TABLES, is_clutter, is_shard, passed_over
+from .names import ARCHIVES, IMAGES, METADATA, PACK, TABLES, is_clutter, is_shard, passed_over
 from .sidecars import labels_in_folder
-from .tables import read_table
+from .tables import Doubt, read_table
 
 MAX_ILLUSTRATIONS = 10
 WILDCARD = r"[*?{]"
@@ -56,6 +56,10 @@ def find_quietly(
     (path, inner), columns = _split_path(Path(source).expanduser()), _columns(source)
     if path.name.lower().endswith(TABLES) and inner:
         return read_table(path, inner, columns)
+    require(
+        not any(part.lower().endswith(TABLES) for part in inner.split("/")),
+        f"To read the table {inner}, unpack {path} first.",
+    )
     found = _open(path, Path(without).expanduser() if is_path(without) else None, columns)
     files = _packed(found) if isinstance(found, Stream) else found
     if inner:
@@ -79,7 +83,8 @@ def find_stream(source: ImageSource) -> Stream:
 
 
 def _columns(source: object) -> ImageColumns:
-    return getattr(source, "columns", ImageColumns())
+    given = vars(getattr(source, "columns", ImageColumns()))
+    return ImageColumns(**{name: given[name] for name in vars(ImageColumns())})
 
 
 def _split_path(path: Path) -> tuple[Path, str]:
@@ -125,7 +130,16 @@ def _listed(
         return open_archives(root, archives, columns)
     if archives:
         notes.append(f"Its archives, such as {min(archives)}, are not read.")
-    labels = labels_in_folder(root, images, listing.sidecars, columns) if listing.sidecars else []
+    if columns.group is not None and (tables := set(METADATA) & set(listing.sidecars)):
+        return read_table(root / min(tables), None, columns)
+    try:
+        labels = (
+            labels_in_folder(root, images, listing.sidecars, columns) if listing.sidecars else []
+        )
+    except Doubt as doubt:
+        return replace(ImageFiles.of(root, images), notes=notes, label_doubt=str(doubt))
+    if columns != ImageColumns() and not any(labels) and columns.label != "folder":
+        notes.append("It is no table, so the --table flags do not apply to it.")
     if any(labels):
         notes.append(f"The labels come from files such as {min(listing.sidecars)}.")
     return replace(ImageFiles.of(root, images, labels), notes=notes)

@@ -71,7 +71,8 @@ class ImageFiles:
         None  # [images, 3]: each one's `Origin`, if it was downsized
     )
     notes: list[str] = field(default_factory=list)  # what was understood or assumed, for the user
-    is_drawn: bool = False  # they were held out of a larger set at random
+    drawn_from: "ImageFiles | None" = None  # the whole, if these were held out of it at random
+    label_titles: list[str] = field(default_factory=list)  # of the columns that hold the labels
     label_doubt: str | None = None  # why the labels cannot be used, until the user says more
 
     def __post_init__(self) -> None:

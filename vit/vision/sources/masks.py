@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from vit.errors import UserError
+from vit.errors import UserError, require
 
 from .index import ImageFiles, open_location
 
 WORDS = "mask|annot|label|trimap|segm|seg(?![a-z])|(?<![a-z])gt|ground.?truth"
-MASK_SUFFIX = re.compile(r"[-_. ](masks?|seg|segmentation|gt|labels?|l)$", re.IGNORECASE)
+MASK_SUFFIX = re.compile(
+    r"[-_. ](masks?|gtFine_labelIds|seg|segmentation|gt|labels?|l)$", re.IGNORECASE
+)
 MASK_FORMATS = (".png", ".tif", ".tiff", ".bmp", ".gif")
 COLOURS = 2**24
 MASKS_INSPECTED = 5
@@ -46,7 +48,7 @@ def without_masks(files: ImageFiles) -> ImageFiles:
 
 
 def stem_of(name: str, is_mask: bool = False) -> str:
-    stem = name.rpartition("/")[2].rpartition(".")[0]
+    stem = name.rpartition("/")[2].rpartition(".")[0].removesuffix("_leftImg8bit")  # in Cityscapes
     return MASK_SUFFIX.sub("", stem) if is_mask else stem
 
 
@@ -70,6 +72,10 @@ def read_mask(masks: ImageFiles, index: int) -> NDArray[np.int64]:  # [H, W]
         raise UserError(
             f"The mask {masks.path(index)} cannot be read; a JPEG cannot hold one. {error}"
         ) from None
+    require(
+        values.dtype.kind != "f" or (np.isfinite(values) & (values == np.rint(values))).all(),
+        f"The mask {masks.path(index)} has fractions or NaN. A mask holds whole numbers.",
+    )
     values = np.atleast_3d(values).astype(np.int64)
     if values.shape[2] < 3:
         return values[..., 0]

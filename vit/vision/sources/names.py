@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 
 from vit.errors import some
 
@@ -68,3 +69,10 @@ def passed_over(suffixes: Counter[str]) -> list[str]:
 def suffix_in(name: str) -> str:
     stem, dot, suffix = name.rpartition("/")[2].rpartition(".")
     return dot + suffix.lower() if stem else "with no suffix"
+
+
+def are_splits(folders: Collection[str]) -> bool:
+    """Tell names such as train_set and test_set from classes, of which one may be `train`."""
+    words = [SPLITS & set(re.split(r"[^a-z]+", name.lower())) for name in folders]
+    named = [found for found in words if found]
+    return len(set().union(*named)) > 1 and 2 * len(named) > len(words)

@@ -31,7 +31,13 @@ def find_splits(
     if val is None:
         return find_images(data, None, with_labels), None
     if (share := share_in(val)) is not None:
-        files, held_out = hold_out(find_images(data, None, with_labels), share, seed, with_labels)
+        whole = find_images(data, None, with_labels)
+        require(
+            whole.groups is not None
+            or getattr(getattr(data, "columns", None), "group", None) is None,
+            f"{data} has no groups. --table.group needs a table as --data, or a pack made with it.",
+        )
+        files, held_out = hold_out(whole, share, seed, with_labels)
     else:
         files, held_out = find_images(data, val, with_labels), find_images(val, data, with_labels)
     with generators_restored():
@@ -67,7 +73,7 @@ def hold_out(
     log(f"Holding out {is_held.sum():,} images{how}. The run's split.csv lists them.")
     is_kept = ~np.isin(groups, groups[is_held])
     return files.take(np.flatnonzero(is_kept)), replace(
-        files.take(np.flatnonzero(is_held)), is_drawn=True
+        files.take(np.flatnonzero(is_held)), drawn_from=files
     )
 
 

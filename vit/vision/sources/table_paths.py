@@ -1,8 +1,8 @@
 """This module finds which column of a table names the images, and where those lie."""
 
 import os
-import posixpath
 from collections import defaultdict
+from itertools import takewhile
 from pathlib import Path
 
 from vit.errors import UserError, require, some
@@ -50,12 +50,12 @@ def _only(table: Cells, candidates: list[int]) -> int:
 
 
 def _column_of_ids(table: Cells, root: Path) -> int:
-    stems = {posixpath.splitext(posixpath.basename(name))[0] for name in walk(root).images}
+    stems = {_key(name.rpartition(".")[0]) for name in walk(root).images}
     candidates = [
         n
         for n, cells in enumerate(table.columns)
         if 2 * len(set(cells)) > len(cells)  # labels repeat, and may look like ids too
-        and any(cell.replace("\\", "/").rpartition("/")[2] in stems for cell in _sample(cells))
+        and any(_key(cell.replace("\\", "/")) in stems for cell in _sample(cells))
     ]
     require(
         candidates,
@@ -67,18 +67,19 @@ def _column_of_ids(table: Cells, root: Path) -> int:
 
 def _search(table: Cells, cells: list[str], root: Path) -> list[str]:
     """Match each cell to the end of a file's path, with or without its suffix."""
-    by_name = defaultdict(list)
+    by_name, has_suffix = defaultdict(list), is_image(cells[0])
+
     for name in walk(root).images:
-        base = name.rpartition("/")[2]
-        by_name[base if is_image(cells[0]) else base.rpartition(".")[0]].append(name)
+        by_name[_key(name if has_suffix else name.rpartition(".")[0])].append(name)
 
     def matches(cell: str) -> list[str]:
-        folder, _, base = cell.rpartition("/")
-        return [
-            n
-            for n in by_name.get(base, ())
-            if f"/{posixpath.dirname(n)}".endswith(f"/{folder}") or not folder
-        ]
+        """Keep those that share the most folders with it. It may be another machine's path."""
+        folders = cell.split("/")[-2::-1]
+        shared = {
+            name: sum(takewhile(bool, map(str.__eq__, folders, name.split("/")[-2::-1])))
+            for name in by_name.get(_key(cell), ())
+        }
+        return [name for name, count in shared.items() if count == max(shared.values())]
 
     found = list(map(matches, cells))
     require(
@@ -99,6 +100,11 @@ def _search(table: Cells, cells: list[str], root: Path) -> list[str]:
             "folder is meant.",
         )
     return [names[0] if names else cell for cell, names in zip(cells, found, strict=True)]
+
+
+def _key(path: str) -> str:
+    base = path.rpartition("/")[2]
+    return base.lstrip("0") or "0" if base.isdecimal() else base  # spreadsheets drop leading zeros
 
 
 def _sample(cells: list[str]) -> list[str]:

@@ -8,18 +8,21 @@ import re
 import unicodedata
 from collections import Counter
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from vit.console import log
 from vit.errors import UserError, require, some
 from vit.lines import tidy
 from vit.tables import ImageColumns, plain_title
 
 from .cells import ID_TITLES, LABEL_TITLES, Cells, is_image, read_cells
+from .classes import NUMBER
 from .index import ImageFiles
-from .names import SPLITS
+from .names import SPLITS, are_splits
 from .table_paths import find_paths
 
 SPLIT_TITLES = (
@@ -33,8 +36,11 @@ SPLIT_TITLES = (
     "is_test",
     "is_train",
 )
-UNLABELLED = ("#n/a", "n/a", "na", "<na>", "nan", "null", "none", "?")
-BINARY = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
+UNLABELLED: tuple[str, ...] = ("#n/a", "n/a", "na", "<na>", "nan", "null", "none", "?")
+UNLABELLED += ("#value!", "#ref!", "#div/0!", "#name?", "#num!")
+ON = {"1", "1.0", "true", "yes", "x"}
+BINARY_PAIRS = [ON | {off, "false", "no"} for off in ("0", "-1", "")]  # a tick's blank is a no
+BINARY_PAIRS[0] |= {"0.0", ""}  # beside zeros, a blank is no label
 
 RowLabels = list[str | None]
 
@@ -50,18 +56,21 @@ def read_table(
     require(path.is_file(), f"There is no file at {path}.")
     table = _cells(path, path, chosen)
     column, root, names, note = find_paths(table, chosen)
+    if not table.titles and not is_image(names[0]):  # among ids, one that no image has is a title
+        table = _cells(path, path, chosen, has_header=True)
+        column, root, names, note = find_paths(table, chosen)
     split_column = _split_column(table, chosen, column)
     group = None if chosen.group is None else table.number(chosen.group, "--table.group")
     rows, notes = _rows_of_split(table, split_column, split), [note]
     if split_column is not None:
         notes.append(
             f"Of {len(names):,} rows, {len(rows):,} are in this split, by column "
-            f"{table.shown(split_column)}."
+            f"{table.shown(split_column, rows[0])}."
         )
     labels: RowLabels = [None] * len(names)
-    doubt = None
+    doubt, titles = None, list[str]()
     try:
-        labels, note = _labels(table, chosen, names, {column, split_column, group})
+        labels, titles, note = _labels(table, chosen, names, {column, split_column, group})
         notes.append(note)
     except Doubt as error:
         doubt = str(error)
@@ -75,27 +84,35 @@ def read_table(
         [] if group is None else np.unique(table.columns[group], return_inverse=True)[1][kept]
     )
     files = ImageFiles.of(root, list(listed), [labels[row] for row in kept], groups=groups)
-    return replace(files, notes=notes, label_doubt=doubt)
+    return replace(files, notes=notes, label_doubt=doubt, label_titles=titles)
 
 
 def metadata_labels(path: Path, name: Path, chosen: ImageColumns) -> dict[str, str]:
     """Return the labels in a Hugging Face imagefolder's table, if it has any."""
     table = _cells(path, name, chosen)
     columns = [n for n in range(len(table.columns)) if table.title(n) == "file_name"]
-    if not columns or str(chosen.label) == "folder":
+    if not columns:
         return {}
     names = [cell.replace("\\", "/").removeprefix("./") for cell in table.columns[columns[0]]]
-    try:
-        labels, _ = _labels(table, chosen, [], {columns[0]}, may_be_unique=False)
-    except Doubt as doubt:
-        raise UserError(str(doubt)) from None
-    return {image: label for image, label in zip(names, labels, strict=True) if label}
+    split = _split_column(table, chosen, columns[0])
+    # Where the folders are the splits, the user has chosen among them by the path.
+    if split is not None and any(
+        s.lower() not in n.lower().split("/")
+        for s, n in zip(table.columns[split], names, strict=True)
+    ):
+        _rows_of_split(table, split, None)
+    if chosen.label == "folder":
+        return {}
+    labels, titles, note = _labels(table, chosen, names, {columns[0], split}, may_be_unique=False)
+    if titles:
+        log(f"In {name}: {note}")
+    return {image: label for image, label in zip(names, labels, strict=True) if label and titles}
 
 
-def _cells(path: Path, name: Path, chosen: ImageColumns) -> Cells:
+def _cells(path: Path, name: Path, chosen: ImageColumns, has_header: bool = False) -> Cells:
     stated = (chosen.path, chosen.label, chosen.split, chosen.group)
     titles = {plain_title(c) for c in stated if isinstance(c, str) and not c.isdecimal()}
-    return read_cells(path, name, titles)
+    return read_cells(path, name, titles, has_header)
 
 
 def _split_column(table: Cells, chosen: ImageColumns, paths: int) -> int | None:
@@ -140,9 +157,9 @@ def _labels(
     names: list[str],
     taken: set[int | None],
     may_be_unique: bool = True,
-) -> tuple[RowLabels, str]:
-    """Return each row's label, and a note that says where they come from."""
-    folders = [name.rpartition("/")[0].rpartition("/")[2] or None for name in names]
+) -> tuple[RowLabels, list[str], str]:
+    """Return each row's label, the titles of their columns, and a note on where they come from."""
+    folders = _class_folders(names)
     if chosen.label is None:
         columns = _label_columns(table, folders, taken, may_be_unique)
     elif chosen.label == "folder" and "folder" not in table.titles:
@@ -152,16 +169,49 @@ def _labels(
         choices: list[str | int] = [chosen.label] if is_one else [*str(chosen.label).split(",")]
         columns = [table.number(choice, "--table.label") for choice in choices]
     if not columns:
-        is_flat = len(set(folders)) < 2
-        note = "The table has no labels." if is_flat else "The labels are the images' folders."
-        return [None] * len(table.lines) if is_flat else folders, note
+        return (
+            folders,
+            [],
+            "The labels are the images' folders." if any(folders) else "The table has no labels.",
+        )
+    titles = [table.titles[n] if table.title(n) else f"column {n + 1}" for n in columns]
+    note = f"The labels are in {some([f'column {table.shown(n)}' for n in columns])}."
     if len(columns) > 1:
-        return _joined(
-            table, columns, chosen
-        ), f"The labels are in the columns {some([table.shown(n) for n in columns])}."
-    return _cleaned(
-        table, columns[0], chosen
-    ), f"The labels are in column {table.shown(columns[0])}."
+        return _joined(table, columns, titles, chosen), titles, note
+    labels = _cleaned(table, columns[0], chosen)
+    if spellings := {
+        c for c, label in zip(table.columns[columns[0]], labels, strict=True) if c and not label
+    }:
+        note += (
+            f" {some(sorted(spellings))} counts as no label; --table.unlabelled '' makes it one."
+        )
+    return labels, titles, note
+
+
+def _class_folders(names: list[str]) -> RowLabels:
+    """Take the first level of folders that varies, and that does not hold splits."""
+    folders = {name.rpartition("/")[0] for name in names}
+    parts = {folder: folder.split("/") for folder in folders}
+    for level in range(max(map(len, parts.values()))):
+        found = {folder: "".join(path[level : level + 1]) or None for folder, path in parts.items()}
+        distinct = set(filter(None, found.values()))
+        if len(distinct) > 1 and not are_splits(distinct):
+            return [found[name.rpartition("/")[0]] for name in names]
+    return [None] * len(names)
+
+
+def _is_measurement(table: Cells, column: int) -> bool:
+    """Tell a column of different numbers from one of ids, which are titled so or only count up."""
+    cells = list(filter(None, table.columns[column]))
+    if not all(map(NUMBER.fullmatch, cells)) or re.search(
+        r"(^|_)(u?id|index|no|unnamed_0)$", table.title(column)
+    ):
+        return False
+    return not all(map(str.isdecimal, cells)) or any(int(a) > int(b) for a, b in pairwise(cells))
+
+
+def _is_binary(cells: set[str]) -> bool:
+    return any({cell.lower() for cell in cells} <= pair for pair in BINARY_PAIRS)
 
 
 def _label_columns(
@@ -176,14 +226,16 @@ def _label_columns(
     if not candidates:
         # Ids do not repeat, and a constant tells nothing apart.
         count = len(table.lines)
-        candidates = [n for n in free if 1 < len(values[n]) < count]
+        candidates = [
+            n
+            for n in free
+            if len(values[n]) > 1 and (len(values[n]) < count or _is_measurement(table, n))
+        ]
         if not candidates and may_be_unique:
             candidates = [
                 n for n in free if not ID_TITLES.fullmatch(table.title(n)) or not table.titles
             ]
-        binary = [
-            n for n in free if {v.lower() for v in values[n]} <= BINARY.keys() and table.title(n)
-        ]
+        binary = [n for n in free if _is_binary(values[n]) and table.title(n)]
         if len(binary) > 1 and set(candidates) <= set(binary):
             return binary
         if len(set(folders)) > 1:
@@ -232,21 +284,19 @@ def _cleaned(table: Cells, column: int, chosen: ImageColumns) -> RowLabels:
     return [labels[cell] for cell in table.columns[column]]
 
 
-def _joined(table: Cells, columns: list[int], chosen: ImageColumns) -> RowLabels:
-    """0/1 columns give the titles of those that are 1. Other columns give a vector of values."""
-    rows = list(zip(*(_cleaned(table, n, chosen) for n in columns), strict=True))
-    titles = [table.titles[n] if table.title(n) else str(n + 1) for n in columns]
-    is_binary = {cell.lower() for row in rows for cell in row if cell} <= BINARY.keys()
-    labels: RowLabels = []
-    for row in rows:
-        cells = list(filter(None, row))
-        parts = (
-            [t for t, c in zip(titles, cells, strict=False) if BINARY[c.lower()]]
-            if is_binary
-            else cells
-        )
-        labels.append("|".join(parts) or "|" if len(cells) == len(row) else None)
-    return labels
+def _joined(table: Cells, columns: list[int], titles: list[str], chosen: ImageColumns) -> RowLabels:
+    """Yes-or-no columns give the titles of those that say yes. Others give a vector of values."""
+    cells = {cell for n in columns for cell in table.columns[n]}
+    if not _is_binary(cells):
+        rows = zip(*(_cleaned(table, n, chosen) for n in columns), strict=True)
+        return ["|".join(map(str, row)) if all(row) else None for row in rows]
+    are_ticks = {cell.lower() for cell in cells} <= ON | {""}
+    return [
+        "|".join(t for t, cell in zip(titles, row, strict=True) if cell.lower() in ON) or "|"
+        if are_ticks or all(row)
+        else None
+        for row in zip(*(table.columns[n] for n in columns), strict=True)
+    ]
 
 
 def _require_one_spelling(path: Path, classes: list[str]) -> None:

@@ -22,10 +22,19 @@ USUAL_IGNORE_LABEL = 255
 
 
 def read_label_sets(files: ImageFiles, classes: list[str] | None = None) -> Labels:
-    files, names, places = labels_in_use(files)
-    separator = set_separator([*names, *(classes or ())])
+    count, (files, names, places) = len(files), labels_in_use(files)
+    if len(files) < count:
+        log("If those have the empty set of labels, write | in their cells.")
+    titles = files.label_titles
+    require(
+        len(titles) < 2 or {part for name in names for part in name.split("|")} <= {*titles, ""},
+        f"For label sets, the columns {some(titles)} must hold only 0 and 1.",
+    )
+    separator = "|" if len(titles) > 1 else set_separator([*names, *(classes or ())])
     if separator is None and classes is None:  # no label may stand alone
-        separator = next((known for known in ", " if any(known in name for name in names)), None)
+        words = Counter(word for name in names for word in set(name.split()))
+        is_spaced = len(words) < len(names)  # more cells than words are combinations, not phrases
+        separator = "," if any("," in name for name in names) else " " if is_spaced else None
     sets = [
         {part.strip("[]'\" ") for part in (name.split(separator) if separator else [name])} - {""}
         for name in names
@@ -52,7 +61,11 @@ def read_label_sets(files: ImageFiles, classes: list[str] | None = None) -> Labe
 
 def read_numbers(files: ImageFiles, outputs: list[str] | None = None) -> Labels:
     files, names, places = labels_in_use(files)
-    rows = [name.split("|") for name in names]
+    rows, titles = [name.split("|") for name in names], files.label_titles
+    if len(titles) > 1 and {cell for cells in rows for cell in cells} <= {*titles, ""}:  # 0s and 1s
+        rows = [[str(int(title in cells)) for title in titles] for cells in rows]
+    if outputs and sorted(outputs) == sorted(titles):
+        rows = [[cells[titles.index(name)] for name in outputs] for cells in rows]
     for name, cells in zip(names, rows, strict=True):
         is_numeric = all(map(NUMBER.fullmatch, cells)) and len(cells) == len(outputs or rows[0])
         require(
@@ -74,7 +87,9 @@ def read_numbers(files: ImageFiles, outputs: list[str] | None = None) -> Labels:
     count = values.shape[1]
     return Labels(
         files,
-        outputs or (["value"] if count == 1 else [f"value {n + 1}" for n in range(count)]),
+        outputs
+        or titles
+        or (["value"] if count == 1 else [f"value {n + 1}" for n in range(count)]),
         values[places],
     )
 
@@ -120,6 +135,17 @@ def read_masks(
             "Taking 255 in the masks for unlabelled pixels. If it is a class, give "
             "--ignore_label=-1."
         )
+    is_smooth = (
+        len(counts) > 12
+        and highest == 255
+        and not is_marked
+        and counts[0] + counts[255] > 0.8 * counts.total()
+    )
+    require(
+        not (is_new and is_smooth),
+        f"The masks are nearly all 0 and 255, with {len(counts) - 2} values between. They seem to "
+        "have been smoothed: threshold them first.",
+    )
     names = [mask_class(code) for code in sorted(counts) if code != ignore_label]
     classes = classes or names
     require(len(classes) > 1, "The masks must have two or more values.")

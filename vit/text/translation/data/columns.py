@@ -15,7 +15,7 @@ Languages = tuple[str, str]
 
 SOURCE = {"source", "src", "input", "original"}
 TARGET = {"target", "tgt", "trg", "output", "translation"}
-FILLERS = {"text", "sentence", "sentences", "sent", "segment", "phrase"}
+FILLERS = {"text", "sentence", "sentences", "sent", "segment", "phrase", "word", "words"}
 FLAGS = "Name them with --table.source and --table.target."
 
 
@@ -57,11 +57,15 @@ def choose_columns(
         require(source != target, "--table.source and --table.target name the same column.")
         return Choice(source, target, "as the flags say")
     if header and (named := _named_columns(path, header, languages)):
-        return Choice(*named, "as its header says")
+        by_header = Choice(*named, "as its header says")
+        if any(_language_in(header[n]) for n in named):
+            return by_header
+        # Roles say which way the file goes, which need not be the way that is asked for.
+        stated = _languages_in_rows(path, header, rows) or _languages_in_name(path)
+        return _ordered(path, by_header, stated, languages, "as its languages say") or by_header
     columns = [[row[n] for row in rows if row[n:]] for n in range(width)]
-    texts = (
-        [0, 1] if width == 2 else [n for n, cells in enumerate(columns) if _holds_sentences(cells)]
-    )
+    is_pair = width == 2 and all(any(map(has_letters, cells)) for cells in columns)
+    texts = [0, 1] if is_pair else [n for n, cells in enumerate(columns) if _holds_sentences(cells)]
     shown = [
         f"{n + 1} ({next(filter(None, columns[n]), '')[:30]!r})" for n in texts or range(width)
     ]
@@ -79,17 +83,42 @@ def choose_columns(
                 if is_forward
                 else choice.reversed("as its header says")
             )
-    for where, codes in (("rows say", in_rows), ("name says", _languages_in_name(path))):
-        if set(wanted) <= set(codes):
-            is_forward = codes.index(wanted[0]) < codes.index(wanted[1])
-            return (
-                replace(choice, reason=f"as its {where}")
-                if is_forward
-                else choice.reversed(f"as its {where}")
-            )
-        if set(wanted) <= CODES.keys():
-            _require_same_languages(str(path), codes, languages)
-    return choice
+    by_rows = _ordered(path, choice, in_rows, languages, "as its rows say")
+    return (
+        by_rows
+        or _ordered(path, choice, _languages_in_name(path), languages, "as its name says")
+        or choice
+    )
+
+
+def _ordered(
+    path: Path, choice: Choice, codes: list[str], languages: Languages, reason: str
+) -> Choice | None:
+    """Return the choice in the order of `codes`, if both languages are among those."""
+    source, target = map(language_of, languages)
+    if "" in codes and len(codes) == 2 and {source, target} & set(codes):  # one side is stated
+        codes = [code or (target if source in codes else source) for code in codes]
+    if source in codes and target in codes:
+        is_forward = codes.index(source) < codes.index(target)
+        return replace(choice, reason=reason) if is_forward else choice.reversed(reason)
+    if {source, target} <= CODES.keys():
+        _require_same_languages(str(path), codes, languages)
+    return None
+
+
+def _languages_in_rows(path: Path, header: list[str], rows: list[list[str]]) -> list[str]:
+    """Return the languages in columns such as `src_lang` and `tgt_lang`, the source's first."""
+    found = []
+    for role in (SOURCE, TARGET):
+        titled = [
+            n
+            for n, t in enumerate(header)
+            if role & set(_words(t)) and {"lang", "language"} & set(_words(t))
+        ]
+        codes = sorted({language_of(row[n]) for n in titled for row in rows})
+        require(len(codes) < 2, f"{path} mixes the languages {some(codes)}. Keep one pair's rows.")
+        found.append(codes[0] if codes else "")
+    return found if any(found) else []
 
 
 def has_letters(cell: str) -> bool:

@@ -167,4 +167,11 @@ def as_stream(files: ImageFiles) -> Stream:
             content = b"" if is_missing else files.location(n)
             yield Sample(files.name(n), content, files.stated_label(n), origin)
 
-    return Stream(files.root, (files.fingerprint(), stamp), samples, len(files), files.groups)
+    return Stream(
+        files.root,
+        (files.fingerprint(), stamp),
+        samples,
+        len(files),
+        files.groups,
+        files.label_titles,
+    )

@@ -45,6 +45,7 @@ def write_index(folder: Path, files: ImageFiles, record: dict[str, Any]) -> None
         np.savez(draft, **arrays)
     shards = {name: (folder / name).stat().st_size for name in files.archives}
     facts = {"count": len(files), "classes": files.classes, "notes": files.notes}
+    facts["label_titles"] = files.label_titles
     write_record(folder, record | facts | {"shards": shards})
 
 
@@ -58,10 +59,8 @@ def read_index(folder: Path, root: Path) -> ImageFiles:
     try:
         with np.load(folder / ARRAYS) as arrays:
             names, places = arrays["names"].tobytes(), arrays["places"]
-            optional = {name: arrays.get(name) for name in OPTIONAL_ARRAYS}
+            optional: dict[str, Any] = {name: arrays.get(name) for name in OPTIONAL_ARRAYS}
     except (zipfile.BadZipFile, ValueError, KeyError, EOFError) as error:
         raise UserError(f"{folder / ARRAYS} is damaged: {error}") from None
-    notes = record.get("notes", [])
-    return ImageFiles(
-        root, names, record["classes"], archives=archives, places=places, notes=notes, **optional
-    )
+    optional |= {name: record.get(name, []) for name in ("notes", "label_titles")}
+    return ImageFiles(root, names, record["classes"], archives=archives, places=places, **optional)

@@ -24,7 +24,8 @@ class Stream:
     key: object  # changes when the images do
     samples: Callable[[], Iterator[Sample]]
     count: int | None = None
-    groups: Any = None  # as in an index
+    groups: Any = None  # these two are as in an index
+    label_titles: list[str] = field(default_factory=list)
     # These two are filled in as the samples are read: final labels by sample number, where they
     # differ from those yielded; and the suffixes of the files that are passed over.
     late_labels: dict[int, str | None] = field(default_factory=dict)
@@ -39,4 +40,4 @@ def index_of(
     for number, label in stream.late_labels.items():
         labels[number] = label
     files = ImageFiles.of(stream.root, names, labels, *where, **columns)
-    return replace(files, notes=passed_over(stream.others))
+    return replace(files, notes=passed_over(stream.others), label_titles=stream.label_titles)
