@@ -1,5 +1,6 @@
-"""From files to features, against timm: python -m benchmarks.embed --help"""
+"""This times `embed` against timm and ONNX Runtime: python -m benchmarks.embed --help"""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,30 +12,32 @@ from jsonargparse import auto_cli
 import vitmae
 from vit import ViT, ViTConfig
 from vit.data.evaluator import BATCH_SIZES
-from vit.runtime.config import Precision
+from vit.parallel import cores
+from vit.runtime.config import InferencePrecision, Precision
 from vit.runtime.device import autocast, pick_device, pick_workers
-from vit.store.models import save_model
 from vit.vision.config import Size
 from vit.vision.sources.find import find_images
 
 from .race import OURS, Work, publish, race
 
+Encode = Callable[[torch.Tensor], Any]
 
-def our_pass(model: Path, data: str, precision: Precision) -> Work:
+
+def our_pass(model: Path, data: str, precision: InferencePrecision) -> Work:
     return partial(vitmae.embed, model, data, precision=precision)
 
 
-def timm_pass(model: Path, data: str, precision: Precision) -> Work:
+def peer_pass(load: Callable[[], Encode], data: str) -> Work:
     import timm
     from torchvision.datasets import ImageFolder
 
     device = pick_device()
     batch_size, workers = BATCH_SIZES[device.type], pick_workers(None, device)
+    transform = timm.data.create_transform(224, interpolation="bicubic")
 
     @torch.inference_mode()
-    def work() -> torch.Tensor:
-        peer = timm.create_model(f"local-dir:{model}", pretrained=True).to(device).eval()
-        transform = timm.data.create_transform(**timm.data.resolve_model_data_config(peer))
+    def work() -> list[Any]:
+        encode = load()
         loader = torch.utils.data.DataLoader(
             ImageFolder(data, transform),
             batch_size,
@@ -42,33 +45,58 @@ def timm_pass(model: Path, data: str, precision: Precision) -> Work:
             multiprocessing_context="fork" if workers else None,  # as in a user's own script
             pin_memory=device.type == "cuda",
         )
-        with autocast(device, precision):
-            return torch.cat([peer(x.to(device, non_blocking=True)) for x, _ in loader]).cpu()
+        return [encode(images.to(device, non_blocking=True)) for images, _ in loader]
 
     return work
 
 
+def in_timm(model: Path, precision: Precision) -> Encode:
+    import timm
+
+    peer = timm.create_model(f"local-dir:{model}", pretrained=True).to(pick_device()).eval()
+    return autocast(pick_device(), precision)(peer)
+
+
+def in_onnx_runtime(model: Path) -> Encode:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = cores()
+    session = onnxruntime.InferenceSession(model, options)
+    return lambda images: session.run(["features"], {"images": images.numpy()})
+
+
+def quantised(model: Path) -> Path:
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+
+    graph = onnx.load(model)
+    del graph.graph.value_info[:]  # their quantiser infers the shapes again, and trips over these
+    quantize_dynamic(graph, out := model.with_suffix(".int8.onnx"), ["MatMul", "Gemm"])
+    return out
+
+
 def run(
-    data: str, size: Size = "base", precision: Precision = "fp32", rounds: int = 5
+    data: str, size: Size = "base", precision: InferencePrecision = "fp32", rounds: int = 5
 ) -> dict[str, Any]:
-    """Images a second, with the model's loading, and with the same batch size and workers.
+    """Give images a second, with the model's loading, and with the same batch size and workers.
 
     Args:
         data: JPEGs in class folders.
-        size: Of the ViT, whose weights are random.
-        precision: For both contenders.
+        size: The size of the ViT, whose weights are random.
+        precision: For all contenders. Under int8, timm has its fastest, and ONNX Runtime joins.
         rounds: Turns that each contender takes.
     """
     images, encoder = len(find_images(data)), ViT(ViTConfig.sized(size))
     with TemporaryDirectory() as scratch:
-        ours, theirs = Path(scratch, "ours"), Path(scratch, "theirs")
-        tensors = {f"encoder.{name}": tensor for name, tensor in encoder.state_dict().items()}
-        save_model(ours, {"kind": "encoder", "encoder": vars(encoder.config)}, tensors, {})
-        vitmae.export(ours, "timm", theirs)
-        builders = {
-            OURS: partial(our_pass, ours, data, precision),
-            "timm": partial(timm_pass, theirs, data, precision),
-        }
+        ours = vitmae.save(encoder, Path(scratch, "ours"))
+        theirs = vitmae.export(ours, "timm", Path(scratch, "theirs"))
+        peers = {"timm": partial(in_timm, theirs, "auto" if precision == "int8" else precision)}
+        if precision == "int8":
+            graph = quantised(vitmae.export(ours, "onnx", Path(scratch, "model.onnx")))
+            peers["ONNX Runtime"] = partial(in_onnx_runtime, graph)
+        builders = {OURS: partial(our_pass, ours, data, precision)}
+        builders |= {name: partial(peer_pass, load, data) for name, load in peers.items()}
         results = race(builders, images, pick_device(), rounds, warm_ups=1)
     return {"images": images, "size": size, "precision": precision} | results
 

@@ -12,7 +12,7 @@ from jsonargparse import auto_cli
 from vit.runtime.config import Precision
 from vit.runtime.device import autocast, pick_device, pick_precision
 from vit.train.speed import TimedStep
-from vit.vision.downstream.finetune import build_task
+from vit.vision.downstream.finetuning import build_task
 from vit.vision.downstream.settings import FinetuneConfig
 from vitmae.settings import resolve
 

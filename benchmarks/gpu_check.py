@@ -1,4 +1,4 @@
-"""The GPU tests and every benchmark, with no network: python -m benchmarks.gpu_check --help
+"""This runs the GPU tests and every benchmark, with no network: python -m benchmarks.gpu_check
 
 With no GPU, it runs the same code at a small size.
 """
@@ -19,16 +19,27 @@ import torch
 from jsonargparse import auto_cli
 
 import vitmae
+from vit import ViT, ViTConfig
 from vit.parallel import cores
 from vit.store.run_folder import RunFolder, read_rows
 from vit.vision.sources.find import find_images
 
-from . import decode, embed, finetune_step, loader, pretrain_step, translator_step
+from . import (
+    decode,
+    embed,
+    finetune_step,
+    gpu_leads,
+    igpt_sampling,
+    loader,
+    pretrain_step,
+    translator_step,
+)
 from .photos import write_jpegs
 from .race import publish
 
 ROOT = Path(__file__).parent.parent
 FAST = ["--config=mae-base-fast", "--augment.growth=[]"]  # at full size, which is its slowest
+EIGHT_CORES = ["--train.workers=7"]  # and one for the training process
 
 
 def gpu_tests() -> str:
@@ -64,6 +75,13 @@ def packed_run(data: str, folder: Path, settings: list[str]) -> dict[str, Any]:
     return whole_run(str(folder / "pack"), folder / "run", settings)
 
 
+def taught_run(data: str, folder: Path, settings: list[str]) -> dict[str, Any]:
+    """The teacher has random weights, which cost what trained ones do."""
+    size = "base" if torch.cuda.is_available() else "tiny"
+    teacher = vitmae.save(ViT(ViTConfig.sized(size)), folder / "teacher")
+    return whole_run(data, folder / "run", [f"--teacher={teacher}", *settings])
+
+
 def repeated(data: str, folder: Path, copies: int) -> str:
     """The same files several times over, by way of links."""
     folder.mkdir()
@@ -73,6 +91,14 @@ def repeated(data: str, folder: Path, copies: int) -> str:
 
 
 def plan(data: str, scratch: Path) -> dict[str, Callable[[], Any]]:
+    leads = {
+        "step_variants": gpu_leads.step_variants,
+        "residual_loss_curves": partial(gpu_leads.residual_loss_curves, data),
+        "growth_graphs": gpu_leads.growth_graphs,
+        "host_time": gpu_leads.host_time,
+        "device_crops": gpu_leads.device_crops,
+        "padded_vocabulary": gpu_leads.padded_vocabulary,
+    }
     if not torch.cuda.is_available():
         small: dict[str, Any] = {"batch_size": 4, "rounds": 1, "compile": False}
         short = ["--config=mae-demo", "--train.steps=4", "--train.log_every=1"]
@@ -84,12 +110,14 @@ def plan(data: str, scratch: Path) -> dict[str, Callable[[], Any]]:
             "fast_run": partial(
                 packed_run, data, scratch / "fast", ["--config=mae-cifar-fast", *short[1:], FAST[1]]
             ),
+            "teacher_run": partial(taught_run, data, scratch / "taught", short),
             "embed": partial(embed.run, data, "tiny", rounds=1),
             "translator_step": partial(translator_step.run, batch_size=64, rounds=1, steps=1),
             "decode": partial(decode.run, sentences=1, rounds=1),
             "pretrain_loader": partial(loader.run, data, "pretrain", 64, 2, 1, 1),
             "finetune_loader": partial(loader.run, data, "finetune", rounds=1, passes=1),
-        }
+            "igpt_sampling": partial(igpt_sampling.run, 1, 2, 2, 1),
+        } | leads
     settings = ["--train.steps=48", "--train.log_every=4", "--train.eval_every=48"]
     settings += ["--train.compile=true"]
     many = repeated(data, scratch / "many", max(8000 // len(find_images(data)), 1))
@@ -98,6 +126,11 @@ def plan(data: str, scratch: Path) -> dict[str, Callable[[], Any]]:
         "pretrain_step": partial(pretrain_step.run, fast="mae-base-fast"),
         "finetune_step": finetune_step.run,
         "pretrain_run": partial(whole_run, data, scratch / "run", settings),
+        "eight_cores": partial(whole_run, data, scratch / "eight", [*settings, *EIGHT_CORES]),
+        "fast_eight_cores": partial(
+            whole_run, data, scratch / "fast-eight", [*settings, *FAST, *EIGHT_CORES]
+        ),
+        "teacher_run": partial(taught_run, data, scratch / "taught", settings),
         "packed_run": partial(packed_run, data, scratch / "packed", settings),
         "fast_run": partial(packed_run, data, scratch / "fast", [*settings, *FAST]),
         "embed": partial(embed.run, many, precision="bf16", rounds=5),
@@ -105,7 +138,8 @@ def plan(data: str, scratch: Path) -> dict[str, Callable[[], Any]]:
         "decode": decode.run,
         "pretrain_loader": partial(loader.run, data, "pretrain", rounds=5, passes=1),
         "finetune_loader": partial(loader.run, data, "finetune", rounds=5, passes=1),
-    }
+        "igpt_sampling": igpt_sampling.run,
+    } | leads
 
 
 def run(out: str = "gpu-check.json", data: str | None = None, only: tuple[str, ...] = ()) -> None:

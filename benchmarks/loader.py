@@ -14,8 +14,10 @@ from mae.data import MaskedImages
 from mae.settings import PretrainAugment
 from vit.data.dataset import Indices
 from vit.data.samplers import BatchSampler
+from vit.runtime.world import World
 from vit.vision.config import IMAGENET_MEAN, IMAGENET_STD, CropConfig, ViTConfig
 from vit.vision.data.dataset import Images
+from vit.vision.data.decoded import DecodedCache
 from vit.vision.downstream.finetune import AugmentedImages
 from vit.vision.downstream.settings import AugmentConfig
 from vit.vision.sources.classes import read_labels
@@ -29,7 +31,7 @@ BATCH_SIZE = 64
 POLICY = "rand-m9-mstd0.5-inc1"
 
 
-def our_epoch(data: str, job: Job, masks: int = 1) -> Work:
+def our_epoch(data: str, job: Job, masks: int = 1, cached: bool = False) -> Work:
     torch.set_num_threads(1)
     keep_freed_memory()
     files, model, steps = find_images(data), ViTConfig.sized("base"), count()
@@ -37,6 +39,10 @@ def our_epoch(data: str, job: Job, masks: int = 1) -> Work:
     if job == "finetune":
         augment = AugmentConfig(rand_augment=POLICY, erase=0.25, mixup=0.8, cutmix=1)
         dataset = AugmentedImages(files, read_labels(files), model, augment)
+    if cached:
+        cache = DecodedCache.for_run(files, model, None, World(torch.device("cpu")))
+        assert cache, "The decoded images do not fit in memory."
+        dataset.share(cache)
 
     sampler = BatchSampler(len(files), len(files), seed=0, repeats=masks)
 
@@ -101,7 +107,8 @@ def run(
     short_side: int | None = None,
     masks: int = 1,
     rounds: int = 11,
-    accumulation: int = 2,
+    passes: int = 2,
+    cached: bool = False,
 ) -> dict[str, Any]:
     """Samples a second on one core, from JPEG files to batches of augmented 224 px crops.
 
@@ -111,7 +118,8 @@ def run(
         short_side: We read a pack with this short side. The peers read the files as they are.
         masks: Our samples from each decoded image, in pretraining.
         rounds: Turns that each contender takes.
-        accumulation: Passes over the files in a turn.
+        passes: Passes over the files in a turn.
+        cached: We keep the decoded images, as a run does from its second epoch.
     """
     peer = partial(peer_epoch, data, job)
     peers = {"torchvision": peer}
@@ -121,8 +129,11 @@ def run(
     with TemporaryDirectory() as pack:
         if short_side:
             vitmae.pack(data, pack, short_side)
-        builders = {OURS: partial(our_epoch, pack if short_side else data, job, masks), **peers}
-        results = race(builders, images, torch.device("cpu"), rounds, accumulation)
+        builders = {
+            OURS: partial(our_epoch, pack if short_side else data, job, masks, cached),
+            **peers,
+        }
+        results = race(builders, images, torch.device("cpu"), rounds, passes)
         if short_side:
             results["median_psnr_db"] = fidelity(data, pack)
     return {"job": job, "images": images} | results | {"device": "one CPU core"}

@@ -1,5 +1,5 @@
 # The quick probe: encodes each image once, and fits a linear head by cross-validation.
-# Measured (facebook/vit-mae-base, 700 flower photos): 86 top-1. Not the paper's protocol.
+# It is not the paper's protocol. The docs' results hold it against scikit-learn.
 protocol: quick
 model: # the whole image, so that nothing at its border is lost
   fit: stretch
@@ -11,7 +11,7 @@ train: # the length and the optimiser are for attention pooling, and for a sweep
   log_every: 50
   compile: false
 optim:
-  lr: 1.0e-3
+  lr: 3.0e-4
   betas: [0.9, 0.999]
   weight_decay: 0.05
   warmup_epochs: 0

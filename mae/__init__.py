@@ -8,7 +8,13 @@ from vit.vision import EXPORTERS
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
-register_kind("mae", "mae.convert:from_stored", "mae.task:evaluate", EXPORTERS)
+register_kind(
+    "mae",
+    "mae.convert:from_stored",
+    "mae.task:evaluate",
+    EXPORTERS | {"hf-mae": "mae.convert:write_transformers"},
+    "mae.inpaint:reconstruct",
+)
 for kind in ("mae", "encoder", "classifier"):
     KINDS[kind].exporters["mae"] = "mae.convert:write_official"
 register_format(

@@ -13,6 +13,7 @@ from vit.vision.config import (
 
 Target = Literal["normalised", "raw", "mean_colour", "downsized"]
 Masking = Literal["random", "block", "grid"]
+ShownMasking = Literal["random", "block", "grid", "bottom", "centre"]  # in a picture
 
 CELLS = {"mean_colour": 1, "downsized": 4}  # along a patch's side, for the colour targets
 LEVELS = 8  # of each of their channels
@@ -59,6 +60,7 @@ class MAEConfig:
         encoder, decoder = self.encoder, self.decoder
         visible_count(encoder.patches, self.mask_ratio)
         require(not encoder.registers, "An MAE's encoder cannot have registers.")
+        require(not encoder.palette, "An iGPT goes on under an igpt recipe, such as igpt-small.")
         if decoder:
             width = decoder.width
             require(width % 4 == 0, f"The decoder's width must be a multiple of 4, not {width}.")

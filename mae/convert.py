@@ -12,6 +12,7 @@ from einops import reduce, repeat
 from vit.console import log
 from vit.data.dataset import Indices
 from vit.errors import require
+from vit.fields import require_expressible
 from vit.inputs import ModelSource
 from vit.store.keys import prefixed, renamed
 from vit.store.stored import Stored
@@ -108,6 +109,42 @@ def write_official(model: MAE | Encoder, path: Path) -> None:
         for name, tensor in model.decoder.state_dict().items()
     }
     state_dict.save(state_dict.their_names(model.encoder) | decoder, asdict(config), path)
+
+
+def write_transformers(model: MAE, folder: Path) -> None:
+    """Write the whole model, for transformers' ViTMAEForPreTraining."""
+    config, encoder, decoder = model.config, model.config.encoder, model.config.decoder
+    target, advice = "transformers' ViTMAE", "--to hf writes the encoder alone."
+    known = dict.fromkeys(("encoder", "decoder", "mask_ratio", "masking"))
+    require_expressible(config, target, known | {"target": ("normalised", "raw")}, advice)
+    require_expressible(encoder, target, state_dict.expressible(activation=hf.ACTIVATIONS), advice)
+    assert decoder
+    require(
+        (encoder.activation, encoder.norm_eps) == (decoder.activation, decoder.norm_eps),
+        f"{target} has one activation and one norm_eps for the encoder and the decoder. {advice}",
+    )
+    require(len(set(encoder.image_size)) == 1, f"{target} takes only square images. {advice}")
+    if config.masking != "random":
+        log(f"{target} masks at random, and this model was trained with {config.masking} masks.")
+    description = hf.described(encoder) | {
+        "model_type": "vit_mae",
+        "architectures": ["ViTMAEForPreTraining"],
+        "decoder_hidden_size": decoder.width,
+        "decoder_num_hidden_layers": decoder.depth,
+        "decoder_num_attention_heads": decoder.heads,
+        "decoder_intermediate_size": decoder.mlp_width,
+        "mask_ratio": config.mask_ratio,
+        "norm_pix_loss": config.target == "normalised",
+    }
+    tensors = prefixed("vit.", hf.with_their_names(state_dict.their_names(model.encoder)))
+    blocks = hf.with_their_names(
+        {k: v for k, v in model.decoder.state_dict().items() if k.startswith("blocks.")}
+    )
+    tensors |= renamed(blocks, {r"^encoder\.layer": "decoder.decoder_layers"})
+    rules = {"^blocks": None, "^(?!mask_token)": "decoder_", "^": "decoder."}
+    hf.write_folder(
+        folder, model.encoder, description, tensors | renamed(model.decoder.state_dict(), rules)
+    )
 
 
 def _decoder_settings(stored: Stored) -> dict[str, Any]:

@@ -25,10 +25,10 @@ from vit.train.task import Loss
 from vit.vision.data.dataset import Images
 from vit.vision.data.transforms import Crop
 from vit.vision.downstream.features import Features
-from vit.vision.drawing import labelled_grid, to_picture
 from vit.vision.heads import encoder_of
 from vit.vision.model import ViT
-from vit.vision.visualisation import principal_colours
+from vit.vision.pictures.drawing import labelled_grid, to_picture
+from vit.vision.pictures.visualisation import principal_colours
 
 from .data import MaskedImages
 from .masked_task import MaskedTask
@@ -58,6 +58,13 @@ class TaughtImages(MaskedImages):
 
 
 class Distillation(MaskedTask):
+    purpose = "A masked encoder learned to predict a teacher's features"
+    loss_title = "Squared error of the standardised features"
+    charts = MaskedTask.charts | {
+        "Error at the patch tokens": ["token_loss", "val_token_loss"],
+        "Error at the class token": ["image_loss", "val_image_loss"],
+        "Loss over the hidden pixels": ["pixel_loss", "val_pixel_loss"],
+    }
     frozen = ["teacher"]
     resampling: Tensor
     mean: Tensor  # [2, D]: of the class token, and of the patch tokens

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from vit.data.dataset import Indices
 
-from .config import Masking
+from .config import ShownMasking
 
 # BEiT's blocks have at least 16 of 196 patches, and sides in a ratio of up to 1 to 0.3.
 LEAST_BLOCK_SHARE = 16 / 196
@@ -29,15 +29,20 @@ def random_order(patches: int, batch: int, generator: torch.Generator | None = N
 
 
 def mask_order(
-    masking: Masking, grid: tuple[int, int], visible: int, indices: Indices
+    masking: ShownMasking, grid: tuple[int, int], visible: int, indices: Indices
 ) -> Tensor:  # [B, N]
     order = torch.from_numpy(indices.bits("mask", math.prod(grid)).argsort())
     if masking == "random":
         return order
     if masking == "block":
         lateness = _blocks(grid, order.shape[1] - visible, indices).astype(np.int64)
-    else:
+    elif masking == "grid":
         lateness = _dither(grid, indices)
+    else:
+        y, x = (np.indices(grid).reshape(2, -1) + 0.5) / np.array(grid)[:, None] - 0.5
+        from_centre = np.maximum(abs(y), abs(x)) + 1e-3 * np.hypot(y, x)
+        by_patch = np.arange(len(y)) if masking == "bottom" else -from_centre
+        lateness = np.tile(by_patch, (len(indices), 1))
     return hiding_highest(torch.from_numpy(lateness), order, visible)
 
 

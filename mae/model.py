@@ -61,6 +61,10 @@ class MAE(nn.Module):
         x = torch.cat([encoder.tokenise(images, shown), stand_ins], dim=1)
         return encoder.norm(encoder.blocks(x, rope=encoder.rope(images, order)))
 
+    @property
+    def usual_masking(self) -> tuple[str, float]:
+        return self.config.masking, self.config.mask_ratio
+
     def description(self) -> dict[str, Any]:
         return {"kind": "mae"} | asdict(self.config)
 
@@ -86,7 +90,8 @@ class MAE(nn.Module):
     def predict(self, images: Tensor, order: Tensor, visible: int | None = None) -> Tensor:
         """Return the decoder's output for every patch, in raster order: [B, N, P]."""
         order = self._checked(images, order)
-        visible = visible or visible_count(order.shape[1], self.config.mask_ratio)
+        if visible is None:
+            visible = visible_count(order.shape[1], self.config.mask_ratio)
         encoded = self.encode(images, order, visible)
         shuffled = self.decoder(encoded, order, self.encoder.patchify.grid_of(images), first=0)
         return shuffled.take_along_dim(order.argsort()[..., None], dim=1)

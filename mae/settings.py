@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from vit.errors import require, require_positive
 from vit.fields import overrides_in, overriding, require_fits_init, require_same, setting
+from vit.igpt.config import IGPTOptions
 from vit.vision.config import CropConfig, MonitorConfig, ViTOptions
 from vit.vision.settings import ImageRunConfig
 
@@ -18,11 +19,19 @@ class MAEOptions(ViTOptions):
         decoder_width: Width of a token in the decoder.
         decoder_depth: Number of blocks in the decoder. With 0, it is a linear head.
         decoder_heads: Number of attention heads in the decoder.
+        layer_decay: Each block of the encoder has this times the next one's learning rate.
+        last_blocks: Of the encoder, train only this many blocks at the end. All by default.
     """
 
     decoder_width: int | None = setting(None, fixed=True)
     decoder_depth: int | None = setting(None, fixed=True)
     decoder_heads: int | None = setting(None, fixed=True)
+    layer_decay: float = 1.0
+    last_blocks: int | None = None
+
+    def __post_init__(self) -> None:
+        require(0 < self.layer_decay <= 1, "model.layer_decay must be in (0, 1].")
+        require((self.last_blocks or 0) >= 0, "model.last_blocks cannot be negative.")
 
     def mae(self, init: MAEConfig | None = None) -> MAEConfig:
         sizes = {name: getattr(self, f"decoder_{name}") for name in ("width", "depth", "heads")}
@@ -90,7 +99,7 @@ class DistillConfig:
 
 @dataclass(kw_only=True)
 class PretrainConfig(ImageRunConfig):
-    """Pretrain a masked autoencoder
+    """Pretrain an encoder
 
     Args:
         teacher: A frozen model whose features the masked encoder learns to predict.
@@ -100,6 +109,7 @@ class PretrainConfig(ImageRunConfig):
 
     teacher: str | None = None
     distill: DistillConfig = field(default_factory=DistillConfig)
+    igpt: IGPTOptions = field(default_factory=IGPTOptions)
     # These three are functions, and can be given from Python alone.
     loss: str | None = field(default=None, metadata={"python_only": True})
     mask: str | None = field(default=None, metadata={"python_only": True})
@@ -114,5 +124,20 @@ class PretrainConfig(ImageRunConfig):
             self.teacher is None or not self.augment.growth,
             "A teacher needs images of one size: set augment.growth to [].",
         )
-        if self.init is None:
+        if self.igpt.objective:
+            others = [
+                self.model.last_blocks,
+                self.teacher,
+                self.loss,
+                self.mask,
+                self.transform,
+                self.augment.growth,
+            ]
+            require(
+                all(other in (None, ()) for other in others)
+                and self.augment.masks == self.model.layer_decay == 1,
+                "An iGPT takes no teacher, loss, mask, transform, augment.growth, augment.masks, "
+                "model.layer_decay or model.last_blocks.",
+            )
+        elif self.init is None:
             self.model.mae()  # refuses an impossible model before any slow import

@@ -12,14 +12,18 @@ from vit.data.evaluator import Evaluator
 from vit.data.randomness import permutation
 from vit.errors import require
 from vit.fields import overrides_in
+from vit.igpt import task as igpt
 from vit.inputs import ImageSource, value_of
 from vit.train.resume import description_so_far
 from vit.train.start import Result, train
+from vit.train.task import Task
 from vit.vision.config import ViTConfig
 from vit.vision.convert.adapt import adapted
 from vit.vision.convert.loading import encoder_from, read_vit
 from vit.vision.data.statistics import fitted_for_inference, fitted_for_training
 from vit.vision.downstream.monitor import Monitor
+from vit.vision.heads import encoder_of
+from vit.vision.layers import freeze_all_but
 from vit.vision.model import ViT
 from vit.vision.sources.find import find_images
 from vit.vision.sources.index import ImageFiles
@@ -38,10 +42,36 @@ from .teacher import Teacher
 
 class Pretraining(MaskedTask):
     model: MAE
+    purpose = "A masked autoencoder was pretrained"
+    loss_title = "Loss over the hidden patches"
+    baseline = "a blank prediction"
 
     def forward(self, batch: Tensors) -> tuple[Tensor, int]:
         losses = self.model.losses(batch["images"], batch["order"])
         return losses.sum(), len(losses)
+
+    def eval_step(self, batch: Tensors) -> Tensors:
+        model, images, order = self.model, batch["images"], batch["order"]
+        patches = model.encoder.patchify(images, order[:, model.config.visible :])
+        blank = patches.new_zeros(*patches.shape[:2], model.config.predicted_values)
+        return {
+            "losses": model.losses(images, order),
+            "baseline": model.target.losses(blank, patches, model.encoder.patchify).sum(),
+        }
+
+    def compute_metrics(self, totals: Tensors) -> dict[str, Any]:
+        losses = totals["losses"].double()
+        mean, margin = (
+            losses.mean().item(),
+            1.96 * losses.std(correction=0).item() / len(losses) ** 0.5,
+        )
+        return {
+            "loss": mean,
+            "loss_low": mean - margin,
+            "loss_high": mean + margin,
+            "baseline_loss": float(totals["baseline"]) / len(losses),
+            "count": len(losses),
+        }
 
 
 def evaluate(model: MAE, data: ImageSource, evaluator: Evaluator, options: Any) -> dict[str, Any]:
@@ -58,7 +88,9 @@ def pretrain(config: PretrainConfig) -> Result:
     return train(build_task, config)
 
 
-def build_task(config: PretrainConfig) -> MaskedTask:
+def build_task(config: PretrainConfig) -> Task:
+    if config.igpt.objective:
+        return igpt.build_task(config, config.igpt, config.model, config.augment, config.monitor)
     files, held_out = splits_of(config, with_labels=False)
     stored = None if config.init is None else read_vit(config.init, config.model)
     has_decoder = config.teacher is None or config.distill.pixel_weight > 0
@@ -80,7 +112,9 @@ def build_task(config: PretrainConfig) -> MaskedTask:
     options: dict[str, Any] = {
         "origin": stored.fingerprint() if stored else None,
         "cache_gb": config.cache_gb,
+        "layer_decay": config.model.layer_decay,
     }
+    freeze_all_but(encoder_of(model), config.model.last_blocks)
     options["monitor"] = Monitor(config.monitor, encoder) if config.monitor.data else None
     task: MaskedTask
     if config.teacher is None:

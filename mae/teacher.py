@@ -11,6 +11,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from vit.inputs import ModelSource
+from vit.vision.adapter import InputAdapter
 from vit.vision.config import ViTConfig
 from vit.vision.convert.adapt import adapted
 from vit.vision.convert.loading import encoder_from, read_vit
@@ -18,9 +19,6 @@ from vit.vision.convert.loading import encoder_from, read_vit
 
 class Teacher(nn.Module):
     """It sees the student's pixels, at its own patch size and under its own mean and std."""
-
-    scale: Tensor
-    shift: Tensor
 
     def __init__(self, model: ModelSource, student: ViTConfig, grid: int | None) -> None:
         """`grid` is the teacher's patches along the longer side. By default it is the student's."""
@@ -32,21 +30,12 @@ class Teacher(nn.Module):
         if student.channels not in (1, own.channels):  # grey is repeated; bands get shared kernels
             shape = replace(shape, channels=student.channels, mean=(), std=())
         self.encoder = encoder_from(adapted(stored, shape)).requires_grad_(False)
-        mean, std, their_mean, their_std = (
-            torch.tensor(values)[:, None, None]
-            for values in (student.mean, student.std, shape.mean, shape.std)
-        )
-        self.register_buffer("scale", std / their_std, persistent=False)
-        self.register_buffer("shift", (mean - their_mean) / their_std, persistent=False)
+        self.adapter = InputAdapter(student, shape.image_size, shape.mean, shape.std)
 
     @torch.no_grad()
     def forward(self, images: Tensor) -> Tensor:  # normalised for the student -> [B, 1 + n, D]
         """Return the class token, and the patch tokens on the teacher's own grid."""
-        size = self.encoder.config.image_size
-        if images.shape[2:] != size:
-            shrinks = images.shape[2] > size[0]
-            images = F.interpolate(images, size, mode="bicubic", antialias=shrinks)
-        tokens = self.encoder(images * self.scale + self.shift)
+        tokens = self.encoder(self.adapter(images))
         return torch.cat([tokens[:, :1], tokens[:, self.encoder.num_prefix_tokens :]], dim=1)
 
     def resampling(self) -> Tensor:  # [N, n]

@@ -5,8 +5,19 @@ import pytest
 import torch
 
 import vitmae
-from tests.helpers import number_pairs, tiny, tiny_text, write_colours, write_pairs, write_photos
+from tests.helpers import (
+    assert_same_run,
+    losses,
+    number_pairs,
+    on_call,
+    tiny,
+    tiny_text,
+    write_colours,
+    write_pairs,
+    write_photos,
+)
 from vit.runtime.launchers import RENDEZVOUS_VARIABLE
+from vit.train.step import Stepper
 
 
 def pytest_runtest_setup(item):
@@ -103,3 +114,20 @@ def on_ranks(tmp_path_factory):
         assert [process.exitcode for process in processes] == count * [0]
 
     return run
+
+
+@pytest.fixture
+def assert_resumes_and_shares(tmp_path, monkeypatch, on_ranks):
+    """A run is the same on two ranks, and bit for bit the same after an error."""
+
+    def check(train):
+        whole = train(out=tmp_path / "whole")
+        on_ranks(2, lambda: train(out=tmp_path / "two"))
+        assert losses(tmp_path / "two") == pytest.approx(losses(whole), rel=1e-3)
+        on_call(monkeypatch, Stepper, "step", 4, lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            train(out=tmp_path / "broken")
+        assert_same_run(train(out=tmp_path / "broken"), whole)
+        return whole
+
+    return check

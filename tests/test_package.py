@@ -16,6 +16,7 @@ LAYERS = [
     ["vit.store"],
     ["vit.train"],
     ["vit.vision", "vit.text"],
+    ["vit.igpt"],
     ["mae"],
     ["vitmae"],
 ]

@@ -102,16 +102,23 @@ COMMANDS: dict[str, Callable[[Call, str, Sequence[str]], None]] = {
     "compare": _compares,
     "train-translator": partial(_trains, "vit.text.translation.settings:TranslationConfig"),
     "train-lm": partial(_trains, "vit.text.lm.settings:LanguageModellingConfig"),
+    "train-parser": partial(_trains, "vit.text.parsing.config:ParsingConfig"),
     "evaluate": partial(_reports, output.show_metrics),
     "classify": partial(_reports, output.show_labels),
     "regress": partial(_reports, output.show_values),
     "segment": partial(_reports, output.show_masks),
     "translate": partial(_reports, output.show_translations),
+    "parse": partial(_reports, output.show_trees),
+    "score-trees": partial(_reports, output.show_metrics),
     "generate": _continues,
     "fill-mask": partial(_reports, output.show_predictions, positional="text"),
     "embed": _writes,
     "reconstruct": _writes,
+    "error-map": _writes,
+    "progress": partial(_writes, positional="run"),
     "visualize": _writes,
+    "neighbours": _writes,
+    "feature-map": _writes,
     "align": partial(_writes, positional="text"),
     "report": partial(_prints, positional="runs"),
     "export": _writes,
@@ -123,7 +130,7 @@ COMMANDS: dict[str, Callable[[Call, str, Sequence[str]], None]] = {
 
 
 def _call_of(command: str) -> Call:
-    name = "translate_file" if command == "translate" else command.replace("-", "_")
+    name = f"{command}_file" if command in ("translate", "parse") else command.replace("-", "_")
     return recipes if name == "recipes" else getattr(import_module(__package__), name)
 
 

@@ -18,7 +18,7 @@ from vit.vision.config import ViTOptions
 
 LIST_FLAGS = [
     f"--model.{name}" for name in ("bands", "value_range", "mean", "std", "classes", "image_size")
-]
+] + ["--image_size"]
 MODEL_OPTIONS = "model_options"
 MODEL_FLAGS: tuple[str, ...] = (
     "key",

@@ -117,8 +117,16 @@ def show_predictions(guesses: Iterable[tuple[str, float]], as_json: bool) -> Non
 
 
 def show_translations(results: Iterable[dict[str, Any]], as_json: bool) -> None:
+    _show_lines("translation", results, as_json)
+
+
+def show_trees(results: Iterable[dict[str, Any]], as_json: bool) -> None:
+    _show_lines("tree", results, as_json)
+
+
+def _show_lines(key: str, results: Iterable[dict[str, Any]], as_json: bool) -> None:
     for result in results:
-        line = result["translation"]
+        line = CONTROLS.sub(lambda match: printable(match[0]), result[key])
         if as_json or "top" in result:
             # The source can hold a character that some readers take for a line's end.
             line = UNSAFE_IN_JSON.sub(

@@ -11,7 +11,8 @@ from vit.train.config import RunConfig, flatten
 from .flags import new_parser, parse_flags, with_json_flag
 from .settings import read_recipe
 
-USUAL_RECIPES = {"pretrain": "mae-base", "train_lm": "gpt-tiny"}  # where a flag can change it
+# For these commands, another flag can change the default recipe.
+USUAL_RECIPES = {"pretrain": "mae-base", "finetune": "finetune-transfer", "train_lm": "gpt-tiny"}
 OVERRULED_BY = {
     "train.epochs": "train.steps",
     "optim.base_lr": "optim.lr",

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import re
+import sys
 import unicodedata
 import zlib
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from functools import partial
 from io import BufferedIOBase
 from itertools import chain, islice
 from pathlib import Path
+from typing import cast
 
 import webencodings
 
@@ -40,6 +42,15 @@ def read_blocks(
             yield from blocks_of_lines(file, str(path), encoding, advice, wrap)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(f"{path} is a damaged gzip file: {error}") from None
+
+
+def input_blocks(name: str | Path | None, encoding: str) -> Iterator[list[str]]:
+    """Read a file, or with no name, standard input."""
+    if name in (None, "-"):
+        return blocks_of_lines(cast(BufferedIOBase, sys.stdin.buffer), "The input", encoding)
+    path = Path(str(name)).expanduser()
+    require(path.exists() and not path.is_dir(), f"There is no file at {name}.")
+    return read_blocks(path, encoding)
 
 
 def blocks_of_lines(

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 SIGNATURE = "Written by vitmae"
+LAYOUT = "vitmae grid"  # the entry in a picture's `info` that says where its panels are
 SEARCHED_BYTES = 4096  # at each end of a file
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".pdf")
 
@@ -33,13 +34,15 @@ def result_path(out: str | Path, suffixes: tuple[str, ...]) -> Path:
     return path
 
 
-def save_picture(picture: "Image", path: Path) -> None:
+def save_picture(picture: "Image", path: Path, **options: Any) -> None:
     from PIL.PngImagePlugin import PngInfo
 
     (text := PngInfo()).add_text("Software", SIGNATURE)
+    if LAYOUT in picture.info:
+        text.add_text(LAYOUT, picture.info[LAYOUT])
     # Each format takes the keyword that it knows.
     marks: dict[str, Any] = {"pnginfo": text, "comment": SIGNATURE, "creator": SIGNATURE}
     if path.suffix.lower() == ".webp":
         marks["xmp"] = SIGNATURE.encode()
     with atomic_write(path) as draft:
-        picture.save(draft, **marks)
+        picture.save(draft, **marks, **options)

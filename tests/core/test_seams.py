@@ -11,7 +11,7 @@ from tests.helpers import randomised, tiny_mae
 from vit import Block, Stack, StackConfig, UserError
 from vit.core.cache import BlockCache, KVCache
 from vit.core.masks import MaskSpec
-from vit.vision.downstream.finetune import layer_of
+from vit.vision.layers import layer_of
 
 
 def test_slices_of_a_stack_compose():

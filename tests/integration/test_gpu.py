@@ -173,3 +173,34 @@ def test_a_worker_that_starts_after_the_ring_is_pinned_can_write_to_it(
     on_call(monkeypatch, Run, "_finish_step", 1, kill_a_worker)
     vitmae.pretrain(data=photos, out=tmp_path, **on_gpu())
     assert losses(tmp_path) == pytest.approx(losses(pretrained), abs=1e-4)
+
+
+@pytest.mark.parametrize("system", ["teacher", "deit", "igpt", "xl", "parser"])
+def test_the_other_systems_follow_the_cpu(tmp_path, finetuned, colours, numbers, system):
+    (trees := tmp_path / "trees").write_text("(S (A (N a) (N b)) (N c))\n(S (N c) (A (N a)))\n")
+    images = {"data": colours, "val": colours}
+    call, recipe, given = {
+        "teacher": (vitmae.pretrain, "distill-cifar", images | {"teacher": finetuned}),
+        "deit": (vitmae.finetune, "deit-cifar", images | {"teacher": finetuned}),
+        "igpt": (vitmae.pretrain, "igpt-cifar", images),
+        "xl": (
+            vitmae.train_lm,
+            "xl-tiny",
+            {"data": numbers / "train.en", "val": numbers / "val.en"},
+        ),
+        "parser": (
+            vitmae.train_parser,
+            "parse-small",
+            {"data": trees, "val": trees, "model.dropout": 0},
+        ),
+    }[system]
+    for device in ("cpu", "cuda"):
+        train = {
+            "steps": 4,
+            "batch_size": 16,
+            "log_every": 1,
+            "precision": "fp32",
+            "device": device,
+        }
+        call(recipe, **given, out=tmp_path / device, devices=1, train=train)
+    assert losses(tmp_path / "cuda") == pytest.approx(losses(tmp_path / "cpu"), rel=0.01)

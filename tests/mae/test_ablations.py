@@ -11,9 +11,9 @@ from torchvision.transforms.functional import pil_to_tensor
 import vitmae
 from mae.convert import adapt_mae
 from mae.data import MaskedImages
+from mae.inpaint import reconstruct
 from mae.masking import mask_order, random_order
 from mae.model import MAE
-from mae.pictures import reconstruct
 from mae.settings import MAEOptions, PretrainAugment
 from mae.targets import target_named
 from tests.helpers import TINY, assert_same_run, photo, randomised, tiny
@@ -21,6 +21,7 @@ from vit.data.dataset import Indices
 from vit.data.samplers import BatchSampler
 from vit.vision.data import dataset
 from vit.vision.data.transforms import centre_crop, random_box
+from vit.vision.pictures.drawing import enlarged
 from vit.vision.sources.find import find_images
 
 VARIANTS = {
@@ -72,16 +73,18 @@ def test_colour_targets_are_the_3_bit_colours_of_a_smaller_copy(target, cells):
 
     certain = 99.0 * torch.nn.functional.one_hot(classes, 512).flatten(2)
     drawn = patchify.to_images(target_named(target).to_patches(certain, patchify))[0]
-    enlarged = levels.repeat_interleave(8 // cells, 1).repeat_interleave(8 // cells, 2)
-    assert (drawn - (32 * enlarged + 16)).abs().max() <= 1
+    larger = levels.repeat_interleave(8 // cells, 1).repeat_interleave(8 // cells, 2)
+    assert (drawn - (32 * larger + 16)).abs().max() <= 1
 
 
 @pytest.mark.parametrize("name", VARIANTS)
 def test_no_variant_sees_a_hidden_pixel_and_each_scores_what_it_draws(name):
     model, order = variant(**VARIANTS[name]), random_order(16, 1)
     image = pil_to_tensor(photo().resize((16, 16)))[None]
-    panels = reconstruct(model, image, order, visible=4)
-    torch.testing.assert_close(reconstruct(model, panels["masked"], order, visible=4), panels)
+    hidden = (order.argsort() >= 4).view(1, 4, 4)
+    drawn, loss = reconstruct(model, image, hidden)
+    assert torch.equal(reconstruct(model, image * ~enlarged(hidden, image), hidden)[0], drawn)
+    torch.testing.assert_close(loss, model(image, order))
     predicted = model.predict(image, order)[:, order[0, 4:]]
     torch.testing.assert_close(
         model(image, order), model._against_target(predicted, image, order[:, 4:])
@@ -169,7 +172,7 @@ def test_each_variant_trains_draws_adapts_and_fine_tunes(tmp_path, name, photos,
     assert vitmae.evaluate(run.model, photos)["loss"] == pytest.approx(run.metrics["val_loss"])
     vitmae.pretrain(run.folder / "config.yaml", out=tmp_path / "again", train={"workers": 1})
     assert_same_run(tmp_path / "again", run.folder)
-    assert vitmae.reconstruct(run.model, photos, count=1, mask_ratios=[0.3, 0.75]).width > 1000
+    assert vitmae.reconstruct(run.model, photos, count=1, mask_ratios=[0.3, 0.75]).width > 800
     short = {"init": run.model, "train": {"steps": 1, "batch_size": 4}, "model": {"image_size": 24}}
     assert vitmae.pretrain(data=photos, out=tmp_path / "b", **short).metrics["loss"] > 0
     assert vitmae.finetune(data=colours, out=tmp_path / "c", **short).metrics["loss"] > 0

@@ -1,6 +1,5 @@
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 from torchvision.transforms.functional import pil_to_tensor
@@ -8,7 +7,6 @@ from torchvision.transforms.functional import pil_to_tensor
 from mae.config import visible_count
 from mae.convert import adapt_mae
 from mae.masking import mask_order, random_order
-from mae.pictures import reconstruct
 from mae.restore import restore_statistics
 from mae.targets import patch_statistics
 from tests.helpers import photo, tiny_mae
@@ -41,18 +39,6 @@ def test_masks_are_uniform_and_follow_from_seed_epoch_and_sample():
         assert not torch.equal(other[0], order[5])
 
 
-@pytest.mark.parametrize("target", ["normalised", "raw"])
-def test_pictures_owe_nothing_to_the_hidden_patches(target):
-    model, order = tiny_mae(target), random_order(16, 1)
-    image = pil_to_tensor(photo().resize((16, 16)))[None]
-    panels = reconstruct(model, image, order, visible=4)
-    torch.testing.assert_close(reconstruct(model, panels["masked"], order, visible=4), panels)
-    for patch, (row, column) in enumerate(np.ndindex(4, 4)):
-        area = np.s_[0, :, 4 * row : 4 * row + 4, 4 * column : 4 * column + 4]
-        source = image if patch in order[0, :4] else panels["prediction"]
-        assert torch.equal(panels["pasted"][area], source[area])
-
-
 def test_a_perfect_normalised_prediction_is_restored_far_better_than_a_blank_one():
     encoder = tiny_mae(image_size=128, patch_size=8).encoder
     patches = encoder.patchify(pil_to_tensor(photo("chelsea.png").resize((128, 128)))[None])[0]
@@ -60,7 +46,7 @@ def test_a_perfect_normalised_prediction_is_restored_far_better_than_a_blank_one
     visible = random_order(256, 1)[0, :64]
 
     def error(predicted):
-        restored = restore_statistics(predicted, patches[visible], visible, encoder.config)
+        restored = restore_statistics(predicted, patches[visible], visible, (16, 16), 8)
         return (restored - patches).square().mean()
 
     assert error((patches - mean) / std) < error(torch.zeros_like(patches)) / 5

@@ -24,7 +24,12 @@ def test_a_run_folder_is_complete_and_every_name_for_its_model_gives_the_same_sc
     assert json.loads((pretrained / "model/config.json").read_text())["format_version"] == 3
     assert [row["step"] for row in rows(pretrained) if "loss" in row] == list(range(1, 9))
     assert (pretrained / "pictures/reconstruction-00000008.png").exists()
-    expected = {"loss": pytest.approx(rows(pretrained)[-1]["val_loss"], abs=1e-6), "count": 5}
+    logged = {k.removeprefix("val_"): v for k, v in rows(pretrained)[-1].items() if k != "step"}
+    assert logged["loss_low"] < logged["loss"] < logged["loss_high"] and logged["count"] == 5
+    assert logged["baseline_loss"] == pytest.approx(
+        47 / 48, abs=0.01
+    )  # a patch's unbiased variance
+    expected = pytest.approx(logged, abs=1e-6)
     for name in ("", "model", "model/model.safetensors", "checkpoints/step-00000008.safetensors"):
         assert vitmae.evaluate(pretrained / name, held_out, batch_size=2) == expected
 
@@ -60,7 +65,7 @@ def test_other_channel_counts_and_oblong_images_work_from_loader_to_picture(tmp_
     run = vitmae.pretrain(data=data, val=data, out=tmp_path / "run", **settings)
     assert run.metrics["val_count"] == 3
     picture = vitmae.reconstruct(run.model, data, tmp_path / "grid.png")
-    assert picture.size == Image.open(tmp_path / "grid.png").size == (670, 186)
+    assert picture.size == Image.open(tmp_path / "grid.png").size == (504, 240)
 
 
 def test_the_grid_follows_the_seed_and_has_panels_for_each_ratio(pretrained, photos):
@@ -68,7 +73,7 @@ def test_the_grid_follows_the_seed_and_has_panels_for_each_ratio(pretrained, pho
         return vitmae.reconstruct(pretrained, photos, count=2, **options)
 
     assert draw(seed=1) == draw(seed=1) != draw(seed=2)
-    assert draw(mask_ratios=[0.5, 0.75, 0.9]).width == 6 + 10 * 166
+    assert draw(mask_ratios=[0.5, 0.75, 0.9]).width == 6 + 7 * 166
 
 
 def test_16_bit_training_images_share_one_scale_which_the_model_keeps(tmp_path):
@@ -81,3 +86,20 @@ def test_16_bit_training_images_share_one_scale_which_the_model_keeps(tmp_path):
         for path in sorted(data.iterdir())
     ]
     assert [int(pixels.max()) for pixels in seen] == [249, 12]
+
+
+def test_adapting_can_leave_the_lower_blocks_alone_and_slow_the_others(
+    tmp_path, pretrained, photos
+):
+    settings = {
+        "train": {"steps": 1, "batch_size": 4},
+        "model": {"last_blocks": 1, "layer_decay": 0.5},
+    }
+    optim = {"lr": 0.01, "warmup_steps": 0, "weight_decay": 0}
+    run = vitmae.pretrain(init=pretrained, data=photos, out=tmp_path, optim=optim, **settings)
+    before, after = vitmae.load(pretrained).state_dict(), run.load().state_dict()
+    names = ("encoder.blocks.0", "encoder.blocks.1", "decoder.blocks.0")
+    moved = [
+        (after[k] - before[k]).abs().max().item() for k in (f"{n}.mlp.fc1.weight" for n in names)
+    ]
+    assert moved == pytest.approx([0, 0.005, 0.01], abs=1e-4)  # Adam's first step is its rate

@@ -9,7 +9,7 @@ from vit.console import log
 from vit.errors import require
 from vit.store.run_folder import RunFolder
 
-from .pictures import reconstruct
+from .reconstruction import reconstruct
 from .training import pretrain
 
 # Photos that scikit-image ships inside its package.

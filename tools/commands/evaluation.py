@@ -31,19 +31,20 @@ def evaluate(
     target: str | None = None,
     encoding: str = "utf-8",
     beam: int = 4,
-    length_penalty: float = 0.6,
+    length_penalty: float | None = None,
     tokenize: Tokenize | None = None,
     length: int | None = None,
     table: dict[str, Any] | None = None,
     masks: ImageSource = None,
     ignore_label: int | None = None,
+    memory: int | None = None,
 ) -> dict[str, Any]:
-    """Score a model on held-out data: by its loss, accuracy, R², mIoU, perplexity or BLEU.
+    """Score a model on held-out data: by its loss, accuracy, R², mIoU, perplexity, BLEU or F1.
 
     Args:
         model: A run folder, model folder, checkpoint or Hub name.
         data: Images, with labels for a classifier. For a translator, a TSV or a files' prefix.
-            For a language model, a text file.
+            For a language model, a text file. For a parser, a treebank.
         precision: auto is faster where the hardware has bf16, and differs in the last digits.
             int8 is for image models and translators, on a CPU.
         device: auto takes a GPU if there is one.
@@ -53,21 +54,32 @@ def evaluate(
         source: The source language's name in the data. By default, the translator's own.
         target: The target language's name in the data.
         encoding: Encoding of the text files that have no byte-order mark.
-        beam: Hypotheses that a translator follows at once. 1 is greedy.
-        length_penalty: A higher one favours longer translations.
+        beam: Hypotheses that a translator or parser follows at once. 1 is greedy.
+        length_penalty: A higher one favours longer outputs. By default 0.6, and for a parser 0.3.
         tokenize: sacreBLEU's tokeniser; none for tokenised text. By default, the language's.
         length: Tokens in a language model's sequences. By default, its context.
         table: The columns to read, if the data is a table.
         masks: For a segmentation model, the masks.
         ignore_label: The value of mask pixels that have no class. By default, as in training.
+        memory: Tokens that a Transformer-XL remembers. By default, as in training.
     """
     data = with_columns(data, table)
     require(devices > 0, "devices must be above 0.")
     require(tokenize in (None, *get_args(Tokenize)), f"There is no tokeniser {tokenize}.")
     require(length is None or length >= 4, "length must be at least 4.")
-    search = Search(beam, length_penalty)
+    Search(beam, length_penalty or 0)
     options = Options(
-        precision, source, target, encoding, search, tokenize, length, masks, ignore_label
+        precision,
+        source,
+        target,
+        encoding,
+        beam,
+        length_penalty,
+        tokenize,
+        length,
+        memory,
+        masks,
+        ignore_label,
     )
     from vit.runtime.launch import launch
 
@@ -83,9 +95,11 @@ class Options:
     source: str | None
     target: str | None
     encoding: str
-    search: Search
+    beam: int
+    length_penalty: float | None
     tokenize: str | None
     length: int | None
+    memory: int | None
     masks: ImageSource
     ignore_label: int | None
 

@@ -24,6 +24,7 @@ def generate(
     seed: int | None = None,
     precision: Precision = "fp32",
     device: Device = "auto",
+    memory: int | None = None,
 ) -> Iterator[str]:
     """Continue a text with a causal language model, piece by piece.
 
@@ -37,12 +38,15 @@ def generate(
         seed: Makes the draws repeat.
         precision: auto is faster where the hardware has bf16, and changes some words.
         device: auto takes a GPU if there is one.
+        memory: Tokens that a Transformer-XL remembers. By default, as in training.
     """
     require(isinstance(text, str), "Give the text to continue.")
     sampling = Sampling(max_tokens, temperature, top_k, top_p, seed)
     from vit.text.lm import predict
 
-    return predict.generate(load_language_model(model, precision, device), text, sampling)
+    return predict.generate(
+        load_language_model(model, precision, device).with_memory(memory), text, sampling
+    )
 
 
 def fill_mask(

@@ -18,7 +18,7 @@ def prepare(model: ModelSource, images: ImageSource) -> "Tensor":
     from vit.vision.sources.find import find_quietly
 
     files = find_quietly(images, with_labels=False)
-    return prepare(files, fitted_for_inference(load_encoder(model)[0].config, files))
+    return prepare(files, fitted_for_inference(load_encoder(model).config, files))
 
 
 def image_dataset(
@@ -47,7 +47,7 @@ def image_dataset(
     found = read_labels(files, labels if isinstance(labels, list) else None) if labels else None
     return ImageDataset(
         found.files if found else files,
-        fitted_for_inference(load_encoder(model)[0].config, files),
+        fitted_for_inference(load_encoder(model).config, files),
         crop,
         found,
     )

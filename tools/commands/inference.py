@@ -58,16 +58,16 @@ def classify(
         out: A new CSV file for the results.
     """
     require(top > 0, "top must be above 0.")
-    path = _new_csv(out)
+    path = new_csv(out)
     from vit.vision.downstream import predict
 
     head, files = _head_and_files(model, with_columns(data, table), "classify")
     results = predict.classify(
-        head, files, top, _on_one_device(device, precision, batch_size, workers)
+        head, files, top, on_one_device(device, precision, batch_size, workers)
     )
     if head.config.task == "multi_label":
-        return _also_written(results, path, ["labels"], lambda found: ["|".join(found["labels"])])
-    return _also_written(
+        return also_written(results, path, ["labels"], lambda found: ["|".join(found["labels"])])
+    return also_written(
         results, path, ["label", "score"], lambda found: [found["label"], found["score"]]
     )
 
@@ -94,12 +94,12 @@ def regress(
         workers: Loader processes. By default, a share of the cores.
         table: The columns to read, if the data is a table.
     """
-    path = _new_csv(out)
+    path = new_csv(out)
     from vit.vision.downstream import predict
 
     head, files = _head_and_files(model, with_columns(data, table), "regress")
-    results = predict.regress(head, files, _on_one_device(device, precision, batch_size, workers))
-    return _also_written(
+    results = predict.regress(head, files, on_one_device(device, precision, batch_size, workers))
+    return also_written(
         results, path, head.config.classes, lambda found: [*found["values"].values()]
     )
 
@@ -131,7 +131,7 @@ def segment(
     from vit.vision.downstream import predict
 
     head, files = _head_and_files(model, with_columns(data, table), "segment")
-    evaluator, paths = _on_one_device(device, precision, batch_size, workers), list[Path]()
+    evaluator, paths = on_one_device(device, precision, batch_size, workers), list[Path]()
     if out is not None:
         names = (member_name(name) or str(n) for n, name in enumerate(files.names()))
         paths = [result_path((Path(out) / name).with_suffix(".png"), (".png",)) for name in names]
@@ -159,8 +159,9 @@ def embed(
     batch_size: int | None = None,
     workers: int | None = None,
     table: dict[str, Any] | None = None,
+    layer: int | None = None,
 ) -> "dict[str, NDArray[Any]]":
-    """Turn images into feature vectors: the arrays `paths` and `features`.
+    """Turn images into feature vectors: the arrays `paths`, `features` and any `labels`.
 
     Args:
         model: A run folder, model folder, checkpoint or Hub name.
@@ -172,21 +173,22 @@ def embed(
         batch_size: Images on the device at once.
         workers: Loader processes. By default, a share of the cores.
         table: The columns to read, if the data is a table.
+        layer: The block to read, counted from 0. By default the last, or an iGPT's middle one.
     """
     data = with_columns(data, table)
     path = None if out is None else result_path(out, (".npz",))
     require(pool in (None, *get_args(Pool)), "pool must be cls, mean or both.")
     import numpy as np
 
-    from vit.vision.convert.loading import load_encoder
+    from vit.vision.convert.loading import encoder_for_features
     from vit.vision.downstream import predict
     from vit.vision.sources.find import find_images
 
     files, evaluator = (
         find_images(data, with_labels=False),
-        _on_one_device(device, precision, batch_size, workers),
+        on_one_device(device, precision, batch_size, workers),
     )
-    encoder, usual_pool = load_encoder(model)
+    encoder, usual_pool = encoder_for_features(model, layer)
     work = partial(predict.embed, encoder, files, pool or usual_pool, evaluator)
     if path is None:
         return work()
@@ -198,7 +200,7 @@ def embed(
     return arrays
 
 
-def _on_one_device(
+def on_one_device(
     device: Device, precision: InferencePrecision, batch_size: int | None, workers: int | None
 ) -> "Evaluator":
     from vit.data.evaluator import Evaluator
@@ -222,17 +224,17 @@ def _head_and_files(
     return head, files
 
 
-def _new_csv(out: str | Path | None) -> Path | None:
+def new_csv(out: str | Path | None, flag: str = "--out") -> Path | None:
     """A CSV has no place for a signature, and one that exists may hold someone's labels."""
     path = None if out is None else Path(out).expanduser()
-    require(path is None or path.suffix.lower() == ".csv", "--out must end in .csv.")
+    require(path is None or path.suffix.lower() == ".csv", f"{flag} must end in .csv.")
     require(
-        not (path and path.exists()), f"{out} exists already. Remove it, or choose another --out."
+        not (path and path.exists()), f"{out} exists already. Remove it, or choose another {flag}."
     )
     return path
 
 
-def _also_written(
+def also_written(
     results: Iterator[dict[str, Any]],
     path: Path | None,
     titles: list[str],

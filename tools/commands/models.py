@@ -70,9 +70,7 @@ def save(model: ModelSource, folder: str | Path) -> Path:
     from vit.store.models import is_our_model, read_model, save_model
 
     target, stored = Path(folder).expanduser(), read_model(model)
-    require(
-        _is_free(target) or is_our_model(target), f"{folder} holds other files. Choose another."
-    )
+    require(is_free(target) or is_our_model(target), f"{folder} holds other files. Choose another.")
     try:
         built = resolved(kind_of(stored).load)(stored)
     except UserError as error:
@@ -92,13 +90,16 @@ def export(
     Args:
         model: A run folder, model folder, checkpoint or Hub name.
         to: The format: timm, hf (transformers), onnx or mae (the official layout) for an image
-            model, and ctranslate2 for a translator. onnx and mae are files, and the others folders.
+            model; hf-mae for a whole MAE in transformers; ctranslate2 for a translator. onnx and
+            mae are files. The others are folders, with a model card.
         out: Where to write it. It must not exist yet.
         precision: Precision of the weights. int8 is for ctranslate2.
     """
     target = Path(out).expanduser()
-    require(_is_free(target), f"{out} exists already. Remove it, or choose another --out.")
+    require(is_free(target), f"{out} exists already. Remove it, or choose another --out.")
     from vit.store.models import read_model
+
+    from ..card import CARD, write_card
 
     stored = read_model(model)
     kind = kind_of(stored)
@@ -113,6 +114,8 @@ def export(
     with atomic_write(target) as draft:
         write(resolved(kind.load)(stored), draft, **options)
         require(draft.is_dir() or not target.is_dir(), f"--to {to} writes a file, not a folder.")
+        if draft.is_dir() and not (draft / CARD).exists():
+            write_card(draft, to, model, stored.config)
     return target
 
 
@@ -122,7 +125,7 @@ def _options(given: dict[str, Any]) -> ViTOptions:
     return ViTOptions(**given)
 
 
-def _is_free(path: Path) -> bool:
+def is_free(path: Path) -> bool:
     return not path.exists() or (path.is_dir() and not any(path.iterdir()))
 
 

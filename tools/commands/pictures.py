@@ -2,63 +2,25 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vit.errors import require
 from vit.inputs import ImageSource, ModelSource
 from vit.results import PICTURE_SUFFIXES, result_path, save_picture
-from vit.runtime.config import Device
+from vit.runtime.config import Device, InferencePrecision
 from vit.tables import with_columns
+from vit.vision.config import Pool
 
+from .inference import on_one_device
 from .models import load_encoder, load_translator
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from vit.vision.sources.index import ImageFiles
 
-def reconstruct(
-    model: ModelSource,
-    data: ImageSource,
-    out: str | Path | None = None,
-    mask_ratios: Sequence[float] = (),
-    count: int = 8,
-    seed: int = 0,
-    tiles: int = 1,
-    device: Device = "auto",
-    table: dict[str, Any] | None = None,
-) -> "Image":
-    """Draw a grid of images, masked and reconstructed.
-
-    Args:
-        model: A run folder, model folder, checkpoint or Hub name.
-        data: An image, or a folder, archive, table or pack of them.
-        out: The picture to write.
-        mask_ratios: One or more shares to hide. By default, the one the model trained with.
-        count: Most images to draw.
-        seed: Chooses the images and the masks.
-        tiles: Cover each image with this many model inputs a side, for a larger picture.
-        device: auto takes a GPU if there is one.
-        table: The columns to read, if the data is a table.
-    """
-    data = with_columns(data, table)
-    _check(out, count, seed)
-    require(tiles > 0, "tiles must be above 0.")
-    import mae
-    from mae.pictures import reconstruction_grid
-    from vit.core.inference import frozen_copy
-    from vit.runtime.device import pick_device
-    from vit.vision.data.dataset import sample_images
-    from vit.vision.data.statistics import fitted_for_inference
-    from vit.vision.sources.find import find_images
-
-    files = find_images(data, with_labels=False)
-    loaded = frozen_copy(mae.load(model)).to(pick_device(device))
-    height, width = loaded.config.encoder.image_size
-    view = replace(loaded.config.encoder, image_size=(tiles * height, tiles * width))
-    images = sample_images(files, fitted_for_inference(view, files), count, seed)
-    return _saved(reconstruction_grid(loaded, images, mask_ratios, seed), out)
+FRAME_MILLISECONDS = 600
 
 
 def visualize(
@@ -71,6 +33,7 @@ def visualize(
     image_size: int | None = None,
     device: Device = "auto",
     table: dict[str, Any] | None = None,
+    each_head: bool = True,
 ) -> "Image":
     """Draw an encoder's attention maps, and the principal components of its patch features.
 
@@ -84,14 +47,15 @@ def visualize(
         image_size: A larger input than the model's own gives finer maps.
         device: auto takes a GPU if there is one.
         table: The columns to read, if the data is a table.
+        each_head: Draw each attention head, beside their mean.
     """
     data = with_columns(data, table)
-    _check(out, count, seed)
+    check_picture(out, count, seed)
     from vit.runtime.device import pick_device
     from vit.vision.data.dataset import sample_images
     from vit.vision.data.statistics import fitted_for_inference
+    from vit.vision.pictures.visualisation import attention_and_pca_grid
     from vit.vision.sources.find import find_images
-    from vit.vision.visualisation import attention_and_pca_grid
 
     files, encoder = (
         find_images(data, with_labels=False),
@@ -99,8 +63,127 @@ def visualize(
     )
     depth = encoder.config.depth
     require(-depth <= layer < depth, f"There is no layer {layer}: the model has {depth} blocks.")
-    images = sample_images(files, fitted_for_inference(encoder.config, files), count, seed)
-    return _saved(attention_and_pca_grid(encoder.to(pick_device(device)), images, layer), out)
+    batch = sample_images(files, fitted_for_inference(encoder.config, files), count, seed)
+    names, encoder = list(map(files.name, batch["index"].tolist())), encoder.to(pick_device(device))
+    return saved(attention_and_pca_grid(encoder, batch["images"], names, layer, each_head), out)
+
+
+def neighbours(
+    model: ModelSource,
+    data: ImageSource,
+    query: ImageSource = None,
+    out: str | Path | None = None,
+    top: int = 6,
+    count: int = 6,
+    seed: int = 0,
+    pool: Pool | None = None,
+    precision: InferencePrecision = "fp32",
+    device: Device = "auto",
+    table: dict[str, Any] | None = None,
+) -> "Image":
+    """Draw the images of a dataset that are nearest to some others, by an encoder's features.
+
+    The picture's `info["images"]` has the paths and the similarities.
+
+    Args:
+        model: A run folder, model folder, checkpoint or Hub name.
+        data: The images to search: a folder, archive, table or pack.
+        query: An image or a folder to find neighbours for. By default, some of the data.
+        out: The picture to write.
+        top: Neighbours of each image.
+        count: Most images to find neighbours for.
+        seed: Chooses those images.
+        pool: The class token, the patches' mean, or both. By default a classifier's own, else cls.
+        precision: int8 is fastest on a CPU, and auto on a GPU. Both change a few results.
+        device: auto takes a GPU if there is one.
+        table: The columns to read, if the data is a table.
+    """
+    check_picture(out, count, seed)
+    require(top > 0, "top must be above 0.")
+    from vit.vision.convert.loading import encoder_for_features
+    from vit.vision.downstream.predict import features_of
+    from vit.vision.pictures.similarity import neighbour_grid
+    from vit.vision.sources.find import find_images
+
+    files = find_images(with_columns(data, table), with_labels=False)
+    require(len(files) > 1, "A search needs two or more images in --data.")
+    queries = _some(files if query is None else find_images(query, with_labels=False), count, seed)
+    (encoder, usual), evaluator = (
+        encoder_for_features(model),
+        on_one_device(device, precision, None, None),
+    )
+    asked, known = (
+        features_of(encoder, part, pool or usual, evaluator) for part in (queries, files)
+    )
+    return saved(neighbour_grid(queries, asked, files, known, encoder.config, top), out)
+
+
+def feature_map(
+    model: ModelSource,
+    data: ImageSource,
+    out: str | Path | None = None,
+    count: int = 2000,
+    seed: int = 0,
+    pool: Pool | None = None,
+    precision: InferencePrecision = "fp32",
+    device: Device = "auto",
+    table: dict[str, Any] | None = None,
+) -> "Image":
+    """Draw a 2-D map of a dataset's features, coloured by any labels.
+
+    The picture's `info["images"]` has each image's path and place.
+
+    Args:
+        model: A run folder, model folder, checkpoint or Hub name.
+        data: A folder, archive, table or pack of images.
+        out: The picture to write.
+        count: Most images to place.
+        seed: Chooses the images, and starts t-SNE.
+        pool: The class token, the patches' mean, or both. By default a classifier's own, else cls.
+        precision: int8 is fastest on a CPU, and auto on a GPU. Both change a few results.
+        device: auto takes a GPU if there is one.
+        table: The columns to read, if the data is a table.
+    """
+    check_picture(out, count, seed)
+    from vit.vision.convert.loading import encoder_for_features
+    from vit.vision.downstream.predict import features_of
+    from vit.vision.pictures import similarity
+    from vit.vision.sources.find import find_images
+
+    files = _some(find_images(with_columns(data, table), with_labels=False), count, seed)
+    encoder, usual = encoder_for_features(model)
+    known = features_of(encoder, files, pool or usual, on_one_device(device, precision, None, None))
+    require(len(known[0]) > 2, "A map needs three or more images.")
+    return saved(similarity.feature_map(files, known, encoder.config, seed), out)
+
+
+def progress(run: str | Path, out: str | Path | None = None, count: int = 6) -> "Image":
+    """Show how a run's reconstructions or masks changed, as one picture or as an animation.
+
+    Args:
+        run: A run folder. It has a picture from each evaluation.
+        out: The picture to write. One that ends in .gif is an animation of every evaluation.
+        count: Most steps in a still picture.
+    """
+    is_animated = Path(out or "").suffix.lower() == ".gif"
+    check_picture(None if is_animated else out, count)
+    require(run, "Name a run folder.")
+    from vit.store.run_folder import RunFolder
+    from vit.train.logging.report import evenly_spaced, pictures_in
+    from vit.vision.pictures.progress import frames_of, over_time
+
+    found = pictures_in(RunFolder(run))
+    require(found, f"{run} has no pictures. A run draws them at each evaluation.")
+    first = min(name for _, name, _ in found)
+    pictures = [(step, path) for step, name, path in found if name == first]
+    if not is_animated:
+        return saved(over_time(evenly_spaced(pictures, count)), out)
+    path, frames = result_path(out or "", (".gif",)), frames_of(pictures)
+    durations = [FRAME_MILLISECONDS] * (len(frames) - 1) + [4 * FRAME_MILLISECONDS]
+    save_picture(
+        frames[0], path, save_all=True, append_images=frames[1:], duration=durations, loop=0
+    )
+    return frames[-1]
 
 
 def align(
@@ -115,10 +198,10 @@ def align(
         layer: The decoder block to look at, counted from 0. By default, the mean of all.
     """
     require(text, "Give the sentence to translate.")
-    _check(out)
+    check_picture(out)
     from vit.text.translation.alignment import alignment_picture
 
-    return _saved(alignment_picture(load_translator(model, device="cpu"), text, layer), out)
+    return saved(alignment_picture(load_translator(model, device="cpu"), text, layer), out)
 
 
 def report(runs: Sequence[str | Path], out: str | Path | None = None) -> Path:
@@ -139,13 +222,19 @@ def report(runs: Sequence[str | Path], out: str | Path | None = None) -> Path:
     return page
 
 
-def _check(out: str | Path | None, count: int = 1, seed: int = 0) -> None:
+def check_picture(out: str | Path | None, count: int = 1, seed: int = 0) -> None:
     require(count > 0 and 0 <= seed < 2**63, "count starts at 1, and seed at 0.")
     if out is not None:
         result_path(out, PICTURE_SUFFIXES)
 
 
-def _saved(picture: "Image", out: str | Path | None) -> "Image":
+def saved(picture: "Image", out: str | Path | None) -> "Image":
     if out is not None:
         save_picture(picture, Path(out).expanduser())
     return picture
+
+
+def _some(files: "ImageFiles", count: int, seed: int) -> "ImageFiles":
+    from vit.vision.data.dataset import sampled
+
+    return files.take(sampled(files, count, seed))

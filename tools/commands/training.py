@@ -11,6 +11,7 @@ from vit.errors import require
 from vit.inputs import ModelSource
 from vit.results import PICTURE_SUFFIXES, result_path, save_picture
 from vit.text.lm.settings import LanguageModellingConfig
+from vit.text.parsing.config import ParsingConfig
 from vit.text.translation.settings import TranslationConfig
 from vit.train.config import LoopConfig
 from vit.vision.downstream.settings import FinetuneConfig, ProbeConfig
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def pretrain(config: str | Path | None = None, **overrides: Any) -> "Result":
-    """Pretrain an encoder on images: as a masked autoencoder, or from a teacher.
+    """Pretrain an encoder on images: as a masked autoencoder, from a teacher, or as an iGPT.
 
     Args:
         config: A recipe's name, or a YAML file. By default mae-base; for a teacher, distill-base.
@@ -40,15 +41,16 @@ def pretrain(config: str | Path | None = None, **overrides: Any) -> "Result":
     return pretrain(settings)
 
 
-def finetune(config: str | Path = "finetune-transfer", **overrides: Any) -> "Result":
+def finetune(config: str | Path | None = None, **overrides: Any) -> "Result":
     """Fine-tune an encoder, or train one from scratch, on classes, label sets, numbers or masks.
 
     Args:
-        config: A recipe's name, or a YAML file.
+        config: A recipe's name, or a YAML file. By default finetune-transfer, or finetune-masks.
         overrides: `init`, `data`, `out` and any other settings.
     """
-    settings = resolve(FinetuneConfig, config, overrides)
-    from vit.vision.downstream.finetune import finetune
+    usual = "finetune-masks" if overrides.get("task") == "segmentation" else "finetune-transfer"
+    settings = resolve(FinetuneConfig, config or usual, overrides)
+    from vit.vision.downstream.finetuning import finetune
 
     return finetune(settings)
 
@@ -107,6 +109,19 @@ def train_translator(config: str | Path = "translate-small", **overrides: Any) -
     from vit.text.translation.task import train_translator
 
     return train_translator(settings)
+
+
+def train_parser(config: str | Path = "parse-small", **overrides: Any) -> "Result":
+    """Train a constituency parser on trees in the Penn Treebank's brackets.
+
+    Args:
+        config: A recipe's name, or a YAML file.
+        overrides: `data`, `out` and any other settings.
+    """
+    settings = resolve(ParsingConfig, config, overrides)
+    from vit.text.parsing.task import train_parser
+
+    return train_parser(settings)
 
 
 def train_lm(config: str | Path | None = None, **overrides: Any) -> "Result":

@@ -2,13 +2,12 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from io import BufferedIOBase
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from vit.console import log
-from vit.errors import require
 from vit.inputs import ModelSource
+from vit.lines import input_blocks
 from vit.runtime.config import Device, InferencePrecision
 from vit.text.translation.config import Search
 
@@ -49,18 +48,11 @@ def translate_file(
         precision: int8 is fastest on a CPU, and auto on a GPU. Both change a few translations.
         device: auto takes a GPU if there is one.
     """
-    from vit.lines import blocks_of_lines, read_blocks
-
     search = Search(beam, length_penalty, n_best)
-    path = None if data in (None, "-") else Path(str(data)).expanduser()
-    require(path is None or (path.exists() and not path.is_dir()), f"There is no file at {data}.")
+    blocks = input_blocks(data, encoding)
     translator = load_translator(model, precision, device)
-    if path:
-        blocks = read_blocks(path, encoding)
-    else:
-        blocks = blocks_of_lines(cast(BufferedIOBase, sys.stdin.buffer), "The input", encoding)
-        if sys.stdin.isatty():
-            log(f"{translator.config.source} → {translator.config.target}. Ctrl-D ends.")
+    if data in (None, "-") and sys.stdin.isatty():
+        log(f"{translator.config.source} → {translator.config.target}. Ctrl-D ends.")
 
     def results() -> Iterator[dict[str, Any]]:
         for lines in blocks:

@@ -12,6 +12,7 @@ from .cache import KVCache
 from .linear import linear_rows
 from .masks import MaskSpec
 from .positions import apply_rope
+from .relative import RelativePositions
 
 # On a CPU, plain matrix products beat the fused kernel, except in fp32 inference. They keep a
 # T × S table for each head, though, so long sequences stay with the kernel.
@@ -21,18 +22,19 @@ MAX_EXPLICIT_KEYS = 320
 MAX_SHORT_KEYS = 64
 SHORT_KERNELS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
-# A tensor broadcasts to [B, H, T, S], and is True where a key is seen.
+# A tensor broadcasts to [B, H, T, S], and is True where a key is seen, or is added to the scores.
 Mask = Tensor | MaskSpec | None
 
 
 class Attention(nn.Module):
     """This is self-attention, or cross-attention when a `context` is given."""
 
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, heads: int, relative: bool = False) -> None:
         super().__init__()
         self.heads = heads
         self.qkv = nn.Linear(width, 3 * width)
         self.proj = nn.Linear(width, width)
+        self.relative = RelativePositions(width, heads) if relative else None
 
     def forward(
         self,
@@ -42,6 +44,7 @@ class Attention(nn.Module):
         mask: Mask = None,
         cache: KVCache | None = None,  # earlier tokens' keys and values, or the context's
         rope: Tensor | None = None,  # of the tokens of x
+        distances: Tensor | None = None,  # [S, D]
         first: int = 0,  # tokens before this one give keys and values, but no queries
     ) -> Tensor:  # [B, T - first, D]
         if cache is not None and cache.length and context is not None:
@@ -52,6 +55,8 @@ class Attention(nn.Module):
                 k, v = cache.append(k, v)
         if first and isinstance(mask, Tensor) and mask.shape[-2] == x.shape[1]:
             mask = mask[..., first:, :]
+        if self.relative is not None:
+            q, mask = self.relative(q, distances, mask)
         return self.proj(attend(q, k, v, mask).transpose(1, 2).flatten(2))
 
     def project(
@@ -104,5 +109,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, mask: Mask = None) -> Tensor:  # [B,
 def attention_weights(q: Tensor, k: Tensor, mask: Tensor | None = None) -> Tensor:  # [B, H, T, S]
     scores = (q * q.shape[-1] ** -0.5) @ k.transpose(-1, -2)
     if mask is not None:
-        scores = scores.masked_fill(~mask, -torch.inf)
+        scores = (
+            scores + mask if mask.is_floating_point() else scores.masked_fill(~mask, -torch.inf)
+        )
     return scores.softmax(dim=-1)

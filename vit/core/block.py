@@ -13,6 +13,7 @@ from .attention import Attention, Mask
 from .cache import BlockCache
 from .config import StackConfig
 from .dropout import dropout
+from .masks import MaskSpec
 
 
 def swiglu(x: Tensor) -> Tensor:  # [..., 2 * width] -> [..., width]
@@ -20,9 +21,18 @@ def swiglu(x: Tensor) -> Tensor:  # [..., 2 * width] -> [..., width]
     return F.silu(gates) * values
 
 
+def quick_gelu(x: Tensor) -> Tensor:
+    return x * (1.702 * x).sigmoid()
+
+
+def norm_layer(config: StackConfig) -> nn.LayerNorm | nn.RMSNorm:
+    return (nn.RMSNorm if config.rms_norm else nn.LayerNorm)(config.width, config.norm_eps)
+
+
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
     "gelu_tanh": partial(F.gelu, approximate="tanh"),
+    "quick_gelu": quick_gelu,
     "relu": F.relu,
     "swiglu": swiglu,
 }
@@ -59,16 +69,17 @@ class Block(nn.Module):
         super().__init__()
         self.pre_norm = config.norm == "pre"
         self.dropout = config.dropout
+        self.usual_mask = MaskSpec(causal=True) if config.causal else None
         # A tensor, so that blocks with different rates share one compiled graph.
         keep_prob = torch.tensor(1 - drop_path, device="cpu") if config.drop_path else None
         self.register_buffer("keep_prob", keep_prob, persistent=False)
 
-        self.norm1 = nn.LayerNorm(config.width, config.norm_eps)
-        self.attn = Attention(config.width, config.heads)
+        self.norm1 = norm_layer(config)
+        self.attn = Attention(config.width, config.heads, config.has_relative_positions)
         if config.cross_attention:
-            self.cross_norm = nn.LayerNorm(config.width, config.norm_eps)
+            self.cross_norm = norm_layer(config)
             self.cross_attn = Attention(config.width, config.heads)
-        self.norm2 = nn.LayerNorm(config.width, config.norm_eps)
+        self.norm2 = norm_layer(config)
         self.mlp = MLP(config)
         self.ls1, self.ls2 = (
             LayerScale(config.width) if config.layer_scale else None for _ in range(2)
@@ -85,10 +96,16 @@ class Block(nn.Module):
         pooled: bool = False,  # give only the mean of the outputs
         cache: BlockCache | None = None,  # x follows the tokens in it, and the mask covers both
         rope: Tensor | None = None,  # broadcasts to [B, heads, T, D / heads]
+        distances: Tensor | None = None,  # for relative positions; see `RelativePositions`
     ) -> Tensor:  # [B, T - first or 1, D]
         past, cross = cache or (None, None)
         branch = self.attn(
-            self._enter(x, self.norm1), mask=mask, cache=past, rope=rope, first=first
+            self._enter(x, self.norm1),
+            mask=self.usual_mask if mask is None else mask,
+            cache=past,
+            rope=rope,
+            distances=distances,
+            first=first,
         )
         x = self._join(x[:, first:] if first else x, branch, self.norm1, self.ls1)
         if context is not None:
@@ -147,4 +164,5 @@ def init_linear_layers(model: nn.Module) -> None:
     for layer in model.modules():
         if isinstance(layer, nn.Linear):
             nn.init.xavier_uniform_(layer.weight)
-            nn.init.zeros_(layer.bias)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)

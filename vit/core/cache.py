@@ -27,6 +27,12 @@ class KVCache:
         k, v = self._buffers
         return k.narrow(2, 0, self.length), v.narrow(2, 0, self.length)
 
+    def keep_last(self, tokens: int) -> None:
+        kept = min(tokens, self.length)
+        for buffer in self._buffers:
+            buffer[:, :, :kept] = buffer[:, :, self.length - kept : self.length].clone()
+        self.length = kept
+
     def shrink(self, rows: int, holes: Tensor, fillers: Tensor) -> None:
         """Move the rows `fillers` into `holes`, and keep the first `rows`."""
         for used in self.contents():

@@ -6,7 +6,7 @@ from typing import Literal
 from vit.errors import require, require_positive
 from vit.fields import setting
 
-Activation = Literal["gelu", "gelu_tanh", "relu", "swiglu"]
+Activation = Literal["gelu", "gelu_tanh", "quick_gelu", "relu", "swiglu"]
 Positions = Literal["sincos", "learned", "rotary"]
 POSITIONS_HELP = "Positions are a fixed sin-cos table, a learned table, or RoPE (rotary)."
 
@@ -21,6 +21,8 @@ class StackConfig:
         "pre", "Put LayerNorm before each sub-layer, or after it.", fixed=True
     )
     norm_eps: float = 1e-6
+    rms_norm: bool = False  # in place of LayerNorm
+    causal: bool = False  # the mask of a block that is given none
     activation: Activation = setting(
         "gelu", "Activation of the MLP. swiglu has half as many weights again.", fixed=True
     )
@@ -40,6 +42,10 @@ class StackConfig:
         )
         require(0 <= self.dropout < 1, f"dropout must be in [0, 1), not {self.dropout}.")
         require(0 <= self.drop_path < 1, f"drop_path must be in [0, 1), not {self.drop_path}.")
+
+    @property
+    def has_relative_positions(self) -> bool:
+        return False
 
     @property
     def mlp_width(self) -> int:

@@ -84,7 +84,7 @@ def optimize_for_inference(
             if type(layer) in (nn.Linear, InferenceLinear) and not has_hooks(layer):
                 assert isinstance(layer, nn.Linear)
                 # A head has large terms that cancel, and is too small to gain from int8.
-                own = "plain" if name == "head" else weights
+                own = "plain" if name.startswith("head") else weights
                 setattr(parent, name, InferenceLinear(layer, own))
             elif type(layer) in (TiedLinear, OneDNNProduct):
                 setattr(parent, name, OneDNNProduct(weights))

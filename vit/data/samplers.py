@@ -36,13 +36,16 @@ class BatchSampler(Sampler):
 
     A step may span epochs. So no sample is dropped, no batch is short, and the batch may be larger
     than the dataset. With `repeats`, each sample comes that many times in a row, and so a shuffle
-    lasts that many epochs.
+    lasts that many epochs. `apart` scatters those over their step, so that mixup does not pair
+    them.
     """
 
-    def __init__(self, length: int, batch_size: int, seed: int, repeats: int = 1) -> None:
+    def __init__(
+        self, length: int, batch_size: int, seed: int, repeats: int = 1, apart: bool = False
+    ) -> None:
         self.length, self.seed = length, seed
         self.batch_size = batch_size
-        self.repeats = repeats
+        self.repeats, self.apart = repeats, apart
         self.shapes = "one"
         self.steps_per_epoch = length / batch_size
         self._shuffled = lru_cache(2)(partial(permutation, seed, "shuffle", length=length))
@@ -55,7 +58,8 @@ class BatchSampler(Sampler):
             for shuffle in range(shuffles[0], shuffles[-1] + 1)
         ]
         epochs = shuffles * self.repeats + stream % self.repeats
-        return Indices(np.concatenate(samples), epochs, seed=self.seed)
+        order = permutation(self.seed, "apart", step, len(stream)) if self.apart else slice(None)
+        return Indices(np.concatenate(samples)[order], epochs[order], seed=self.seed)
 
 
 class TokenBatchSampler(Sampler):

@@ -65,6 +65,16 @@ def read_model(model: ModelSource, stated: dict[str, Any] | None = None) -> Stor
     """Read a run folder, model folder, checkpoint, Hub name or loaded model, into our layout."""
     if not is_path(model := value_of(model)):
         return Stored.of(model)
+    stored = read_unconverted(model)
+    if not stored.is_ours:
+        return from_foreign(replace(stored, stated=stated or {}))
+    require_known_version(stored.name, stored.config["format_version"], FORMAT_VERSION)
+    if stored.config.get("kind") != CUSTOM_KIND:
+        kind_of(stored)
+    return stored
+
+
+def read_unconverted(model: str | Path) -> Stored:
     name, path = os.fspath(model), Path(model).expanduser()
     if not path.exists():
         path = download(name)
@@ -73,11 +83,6 @@ def read_model(model: ModelSource, stated: dict[str, Any] | None = None) -> Stor
     except (SafetensorError, ValueError) as error:
         raise UserError(f"{name} cannot be read as a model: {error}") from None
     stored.tensors = renamed(stored.tensors, WRAPPERS)
-    if not stored.is_ours:
-        return from_foreign(replace(stored, stated=stated or {}))
-    require_known_version(path, stored.config["format_version"], FORMAT_VERSION)
-    if stored.config.get("kind") != CUSTOM_KIND:
-        kind_of(stored)
     return stored
 
 

@@ -26,6 +26,7 @@ class Kind:
     load: Function
     evaluate: Function | None = None
     exporters: dict[str, Function] = field(default_factory=dict)
+    reconstruct: Function | None = None
 
 
 KINDS: dict[str, Kind] = {}
@@ -37,16 +38,19 @@ def register_kind(
     load: Function,
     evaluate: Function | None = None,
     exporters: Mapping[str, Function] | None = None,
+    reconstruct: Function | None = None,
 ) -> None:
-    """Make a kind of model known to `load`, `save`, `evaluate` and `export`.
+    """Make a kind of model known to `load`, `save`, `evaluate`, `export` and `reconstruct`.
 
     Args:
         name: The `kind` in the dictionary that the model's `description()` returns.
         load: It takes the stored model, and returns the module. `stored.build` fills in weights.
         evaluate: It takes the model, the data, an evaluator and the options, and returns metrics.
         exporters: For each value of `--to`, a function of the model and the path to write.
+        reconstruct: It takes the model, images, which patches are hidden [B, h, w] and a seed. It
+            returns uint8 images, and each one's loss.
     """
-    KINDS[name] = Kind(load, evaluate, dict(exporters or {}))
+    KINDS[name] = Kind(load, evaluate, dict(exporters or {}), reconstruct)
 
 
 def register_format(recognises: Callable[["Stored"], object], read: Function) -> None:

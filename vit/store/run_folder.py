@@ -41,7 +41,7 @@ class RunFolder:
         self.pictures = self.path / "pictures"
         self.model = self.path / "model"
         self.models = self.path / "models"
-        self.charts = self.path / "charts.json"
+        self.about = self.path / "about.json"
         self.split = self.path / "split.csv"
 
     def is_a_run(self) -> bool:

@@ -1,7 +1,7 @@
 """All text models share this shape and these options. This module imports no torch."""
 
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from vit.core.config import POSITIONS_HELP, Positions, StackConfig
 from vit.errors import require, require_positive
@@ -11,7 +11,7 @@ from vit.fields import overrides_in, require_fits_init, setting
 @dataclass(kw_only=True)
 class TextConfig(StackConfig):
     vocabulary: int = setting(37_000, "Most tokens in the vocabulary.", fixed=True)
-    positions: Positions = setting("sincos", POSITIONS_HELP, fixed=True)
+    positions: Positions | Literal["relative"] = setting("sincos", POSITIONS_HELP, fixed=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -11,6 +11,7 @@ from vit.train.task import Task
 
 class TextTask(Task):
     unit = "tokens"
+    loss_title = "Loss, nats a token"
     is_static = True
 
     def prepare(self, evaluator: Evaluator, folder: Path) -> None:

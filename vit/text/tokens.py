@@ -25,7 +25,10 @@ class TokenModel(nn.Module):
         """Embeddings are multiplied by `scale`."""
         super().__init__()
         self.scale, self.dropout = scale, config.dropout
-        self.is_rotary = config.positions == "rotary"
+        self.is_rotary, self.is_relative = (
+            config.positions == "rotary",
+            config.has_relative_positions,
+        )
         self.embedding = nn.Embedding(config.vocabulary, config.width)
         self.unembed = TiedLinear()
         self.is_optimized = False
@@ -33,8 +36,9 @@ class TokenModel(nn.Module):
             table = nn.init.normal_(torch.empty(length, config.width), std=0.02 * scale)
             self.positions = nn.Parameter(table)
         else:
-            head = config.width // config.heads
-            table = rope_1d(length, head) if self.is_rotary else sincos_1d(length, config.width)
+            # Distances are encoded as RoPE's angles are: all sines, and then all cosines.
+            width = config.width // config.heads if self.is_rotary else config.width
+            table = (sincos_1d if config.positions == "sincos" else rope_1d)(length, width)
             self.register_buffer("positions", table, persistent=False)
 
     @property
@@ -44,8 +48,8 @@ class TokenModel(nn.Module):
     def embed(self, tokens: Tensor, positions: slice) -> tuple[Tensor, Tensor | None]:
         """Embed [B, T] as [B, T, D], with any RoPE table. `positions` has T of them, or one."""
         x, table = self.embedding(tokens), self.positions[positions]
-        if self.is_rotary:
-            return x * self.scale, table
+        if self.is_rotary or self.is_relative:
+            return x * self.scale, table if self.is_rotary else None
         return torch.add(table, x, alpha=self.scale), None
 
     def dropped(self, x: Tensor) -> Tensor:

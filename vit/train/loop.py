@@ -121,7 +121,7 @@ class Run:
             held.enter_context(never_waiting_for_reader())
             if world.is_main:
                 self.logs = Logs(
-                    self.folder, self.config, self.step, self.evaluated, self.task.charts
+                    self.folder, self.config, self.step, self.evaluated, self.task.about(self.steps)
                 )
                 held.callback(self.logs.close)
             try:

@@ -18,6 +18,8 @@ from vit.data.samplers import BatchSampler, Sampler
 from vit.errors import UserError, require, some
 from vit.store.run_folder import as_stored
 
+from .logging.summary import About
+
 Loss = tuple[Tensor, Tensor | int] | tuple[Tensor, Tensor | int, Mapping[str, Tensor]]
 
 LOGGED_NAMES = {"step", "epoch", "loss", "count", "lr", "grad_norm", "seconds", "skipped"}
@@ -35,6 +37,11 @@ class Task(nn.Module):
     batch_unit: str | None = None  # what a batch size counts, if it is something else
     frozen: Sequence[str] = ()  # names of modules that are neither trained nor saved
     charts: Mapping[str, Sequence[str]] = {}  # the metrics under each title in the report
+    # The report says "{purpose} on 700 {sample_unit}", and names the loss and the baseline.
+    purpose = "A model was trained"
+    sample_unit = "samples"
+    loss_title = "Loss"
+    baseline = "a trivial baseline"  # what gets the metrics whose names begin with baseline_
     max_micro_batch = 1024  # more gains nothing, and the loader holds dozens of them
     # Every call of `forward` uses all trained parameters, and never reads a tensor's value on the
     # host. That allows a CUDA graph, and spares DDP a search for unused parameters.
@@ -92,6 +99,18 @@ class Task(nn.Module):
     def pictures(self) -> dict[str, Image]:
         """Return pictures, by name, that show what the model does now."""
         return {}
+
+    def about(self, steps: int) -> About:
+        samples = f"{len(self.data):,} {self.sample_unit}"
+        return About(
+            self.purpose,
+            samples,
+            steps,
+            self.unit,
+            self.loss_title,
+            self.baseline,
+            dict(self.charts),
+        )
 
     def try_evaluation(self, evaluator: Evaluator) -> dict[str, Any]:
         """Evaluate a few samples of `val`, so that a fault shows before the first step."""

@@ -22,7 +22,8 @@ register_format(
     lambda stored: "architecture" in stored.config, "vit.vision.convert.timm_format:read"
 )
 register_format(  # of BEiTs, only the plain kind that we write
-    lambda stored: stored.config.get("model_type") in ("vit", "beit"), "vit.vision.convert.hf:read"
+    lambda stored: stored.config.get("model_type") in ("vit", "deit", "beit"),
+    "vit.vision.convert.hf:read",
 )
 
 

@@ -38,6 +38,7 @@ class ViTConfig(StackConfig):
         flag_type=int | tuple[int, int],
     )
     channels: int = setting(3, "Image channels: 3 for colour, 1 for grey, or any number of bands.")
+    palette: int = 0  # with this many colours, each patch becomes the token of the nearest
     registers: int = 0  # learned tokens after the class token, which get no positions
     # DINOv2 keeps a position table of another grid than its input's, and stretches it in each call.
     position_grid: tuple[int, int] | None = None
@@ -143,6 +144,7 @@ class ClassifierConfig:
     target_mean: list[float] | None = None
     target_std: list[float] | None = None
     cells: int = 1  # a segmentation head predicts this many cells along each side of a patch
+    distilled: bool = False  # as in DeiT, a second head reads the encoder's last register
     ignore_label: int | None = None  # the value in masks that has no class
 
 

@@ -3,6 +3,7 @@
 Shapes: B batch, N patches, D width, Q queries, K outputs, H × W pixels.
 """
 
+import copy
 import math
 from dataclasses import asdict
 from typing import Any, cast
@@ -58,6 +59,7 @@ class Classifier(nn.Module):
         self.head = nn.Linear(width, len(config.classes) * config.cells**2)
         nn.init.normal_(self.head.weight, std=0.01 if config.batch_norm else 2e-5)
         nn.init.zeros_(self.head.bias)
+        self.head_dist = copy.deepcopy(self.head) if config.distilled else None
         for name, values in (
             ("mean", config.target_mean or 0.0),
             ("std", config.target_std or 1.0),
@@ -66,10 +68,21 @@ class Classifier(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """Return logits [B, K]; a regression's values [B, K]; or a mask's logits [B, K, H, W]."""
+        if self.head_dist is not None:
+            return torch.stack(self.both_logits(images)).mean(dim=0)
         outputs = self.outputs(self.features(images))
         if self.config.task == "segmentation":
             return self.as_map(outputs, self.encoder.patchify.grid_of(images), images.shape[2:])
         return outputs
+
+    def both_logits(self, images: Tensor) -> tuple[Tensor, Tensor]:  # [B, K] each
+        """Return a DeiT's logits from its class token, and from its distillation token."""
+        assert self.head_dist is not None
+        tokens = self.encoder.prefix_tokens(images)
+        with torch.autocast(tokens.device.type, enabled=False):
+            return self.outputs(tokens[:, 0]), self.head_dist(
+                tokens[:, -1].to(self.head.weight.dtype)
+            )
 
     def features(self, images: Tensor) -> Tensor:  # [B, D], or patch tokens [B, N, D]
         if self.config.pool == "attention" or self.config.task == "segmentation":

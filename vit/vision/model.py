@@ -16,7 +16,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from vit.core.attention import attention_weights
-from vit.core.block import Block, Stack, init_linear_layers
+from vit.core.block import Block, Stack, init_linear_layers, norm_layer
 from vit.core.fusion import CompileRegion
 from vit.core.positions import resize_2d, rope_2d, sincos_2d
 from vit.errors import require
@@ -72,9 +72,10 @@ class Patchify(nn.Module):
         )
         return ((images * std + mean) * 255).round().clamp(0, 255).byte()
 
-    def to_images(self, patches: Tensor) -> Tensor:  # [B, N, P] -> uint8 [B, C, H, W]
+    def to_images(self, patches: Tensor, rows: int | None = None) -> Tensor:
+        """Turn patches [B, N, P], in this many rows, into uint8 [B, C, H, W]."""
         pixels = ((patches * self.std + self.mean) * 255).round().clamp(0, 255).byte()
-        side, rows = self.config.patch_size, self.config.grid[0]
+        side, rows = self.config.patch_size, rows or self.config.grid[0]
         return rearrange(pixels, "b (h w) (p q c) -> b c (h p) (w q)", h=rows, p=side, q=side)
 
 
@@ -91,6 +92,26 @@ class PatchEmbed(nn.Module):
         return F.linear(patches, weight, self.proj.bias)
 
 
+class PaletteEmbed(nn.Module):
+    """This embeds each patch as the nearest colour of a palette, as iGPT does with pixels."""
+
+    palette: Tensor  # [colours, P], normalised
+
+    def __init__(self, config: ViTConfig) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(config.palette, config.width)
+        nn.init.normal_(self.embedding.weight, std=0.02 if config.positions != "sincos" else 1)
+        self.register_buffer("palette", torch.zeros(config.palette, config.patch_values))
+
+    def forward(self, patches: Tensor) -> Tensor:  # [B, K, P] -> [B, K, D]
+        return self.embedding(nearest(patches, self.palette))
+
+
+def nearest(points: Tensor, centres: Tensor) -> Tensor:  # [..., P], [centres, P] -> [...]
+    with torch.autocast(points.device.type, enabled=False):  # bf16 would confuse close colours
+        return F.linear(points.float(), -2 * centres, centres.square().sum(dim=1)).argmin(dim=-1)
+
+
 class ViT(nn.Module):
     pos_embed: Tensor  # [1, 1 + N, D]
     rotary: Tensor  # [1 + N, D / heads]
@@ -99,7 +120,7 @@ class ViT(nn.Module):
         super().__init__()
         self.config = config
         self.patchify = Patchify(config)
-        self.patch_embed = PatchEmbed(config)
+        self.patch_embed = (PaletteEmbed if config.palette else PatchEmbed)(config)
         self.cls_token = learned_token(config.width)
         self.num_prefix_tokens = config.num_prefix_tokens
         self.reg_token = learned_token(config.width, config.registers) if config.registers else None
@@ -115,7 +136,7 @@ class ViT(nn.Module):
             table = _rope_table(config.grid, config.width // config.heads, torch.device("cpu"))
             self.register_buffer("rotary", table, persistent=False)
         self.blocks = Stack(config)
-        self.norm = nn.LayerNorm(config.width, config.norm_eps)
+        self.norm = norm_layer(config)
         init_linear_layers(self)
 
     def forward(self, images: Tensor, visible: Tensor | None = None) -> Tensor:  # [B, R + K, D]
@@ -130,16 +151,24 @@ class ViT(nn.Module):
     def embed(self, images: Tensor, pool: Pool = "cls") -> Tensor:  # [B, D]
         """Return one vector for each image: its class token, its patches' mean, or both."""
         require(pool in get_args(Pool), f"pool must be cls, mean or both, not {pool}.")
+        require(
+            pool == "mean" or not self.config.causal,
+            "A causal model's first token sees no pixel: pool by the mean.",
+        )
         if pool == "both":
             return self.pooled(self.blocks(self.tokenise(images), rope=self.rope(images)), pool)
-        x, rope, first = self.tokenise(images), self.rope(images), self.num_prefix_tokens
         if pool == "cls":
-            # Moved to the end, the class token is all that the last block has to compute.
-            x, rope = x.roll(-1, dims=1), None if rope is None else rope.roll(-1, 0)
-            return self.norm(self.blocks(x, first=x.shape[1] - 1, rope=rope)[:, 0])
+            return self.prefix_tokens(images, 1)[:, 0]
+        x, rope, first = self.tokenise(images), self.rope(images), self.num_prefix_tokens
         if self.config.norm_after_pool:
             return self.norm(self.blocks(x, first=first, pooled=True, rope=rope)[:, 0])
         return self.norm(self.blocks(x, first=first, rope=rope)).mean(dim=1)
+
+    def prefix_tokens(self, images: Tensor, count: int | None = None) -> Tensor:  # [B, R, D]
+        """Moved to the end, they are all that the last block has to compute."""
+        x, rope, count = self.tokenise(images), self.rope(images), count or self.num_prefix_tokens
+        x, rope = x.roll(-count, dims=1), None if rope is None else rope.roll(-count, 0)
+        return self.norm(self.blocks(x, first=x.shape[1] - count, rope=rope))
 
     def pooled(self, states: Tensor, pool: Pool) -> Tensor:  # [B, R + N, D] -> [B, D or 2 D]
         """Do to the output of any block what `embed` does to that of the last."""
@@ -173,14 +202,15 @@ class ViT(nn.Module):
         return [maps[index] for index in wanted]
 
     def attention_maps(self, images: Tensor, layer: int = -1) -> Tensor:  # [B, heads, h, w]
-        """Return the class token's attention to each patch, in one block."""
+        """Return one block's attention from the class token, or if causal, from the last one."""
         *before, chosen = list(self.blocks)[: range(len(self.blocks))[layer] + 1]
         chosen = cast(Block, chosen)
         x, rope = self.tokenise(images), self.rope(images)
         for block in before:
             x = block(x, rope=rope)
         q, k, _ = chosen.attn.project(chosen.norm1(x), rope=rope)
-        weights = attention_weights(q[:, :, :1], k)[:, :, 0, self.num_prefix_tokens :]
+        query = q[:, :, -1:] if self.config.causal else q[:, :, :1]
+        weights = attention_weights(query, k)[:, :, 0, self.num_prefix_tokens :]
         return self._as_map(weights, images)
 
     def _as_map(self, by_patch: Tensor, images: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from .sources.splits import find_splits, write_split
 class ImageTask(Task):
     """Its datasets have `files`."""
 
-    unit = "images"
+    unit = sample_unit = "images"
     is_static = True
 
     def __init__(self, *parts: Any, cache_gb: float | None = None, **options: Any) -> None:

@@ -2,6 +2,7 @@ import shutil
 from html.parser import HTMLParser
 
 import vitmae
+from vit.train.logging.charts import BASELINE
 
 HOSTILE = "<img src=x onerror=alert(1)>{{7*7}}&猫"
 
@@ -26,7 +27,7 @@ def test_a_run_keeps_a_page_with_curves_pictures_and_settings(pretrained):
     page = Page(pretrained / "report.html")
     assert len(page.all("polyline")[0]["points"].split()) == 8
     assert [image["alt"] for image in page.all("img")] == ["reconstruction, step 8"]
-    assert all(word in page.text for word in ("val_loss", "Samples a second", "optim.lr"))
+    assert all(word in page.text for word in ("val_loss", "images a second", "optim.lr"))
 
 
 def test_names_stay_text_and_the_page_needs_no_other_file(tmp_path, finetuned, colours):
@@ -47,5 +48,25 @@ def test_a_comparison_draws_both_runs_and_marks_the_settings_that_differ(
     tmp_path, pretrained, finetuned
 ):
     page = Page(vitmae.report([pretrained, finetuned], tmp_path / "both.html"))
-    assert len({line["stroke"] for line in page.all("polyline")}) == 2
+    assert len({line["stroke"] for line in page.all("polyline")} - {BASELINE}) == 2
     assert {"class": "differs"} in page.all("tr")
+
+
+def test_the_page_opens_with_what_was_trained_and_does_not_flatter_a_collapsed_model(
+    tmp_path, colours
+):
+    shutil.copytree(colours / "red", tmp_path / "data/red")
+    for name in ("a", "b"):
+        shutil.copytree(colours / "red", tmp_path / "data" / name)  # nothing tells them apart
+    model = {"width": 16, "depth": 1, "heads": 2, "patch_size": 4, "image_size": 8}
+    data, train = tmp_path / "data", {"steps": 4, "eval_every": 2}
+    run = vitmae.finetune(data=data, val=data, out=tmp_path / "run", model=model, train=train)
+    page = Page(run.report)
+    opening = " ".join(page.text.partition("Over the run")[0].split())
+    assert (
+        f"A classifier of 3 classes was trained with its encoder on 30 images from {data}"
+        in opening
+    )
+    assert "accuracy is 33.3% (95% interval 19.2% to 51.2%), against 33.3% for always" in opening
+    assert "not clearly better" in opening and "val_" not in opening
+    assert "2 3" in [line["stroke-dasharray"] for line in page.all("polyline")[:2]]

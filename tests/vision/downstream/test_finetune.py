@@ -16,7 +16,7 @@ from tests.helpers import assert_same_run, losses, photo, randomised, rows, writ
 from vit import UserError, ViTConfig
 from vit.data.dataset import Indices
 from vit.vision.data.augment import RandAugment, erase_and_mix, sample_mixing
-from vit.vision.downstream.finetune import build_task
+from vit.vision.downstream.finetuning import build_task
 from vit.vision.downstream.settings import AugmentConfig, FinetuneConfig
 from vitmae.settings import resolve
 

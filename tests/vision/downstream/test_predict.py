@@ -101,9 +101,3 @@ def test_scores_follow_their_definitions(tmp_path):
     assert sum(count for a, b, count in scores["confusion"] if a == b) == round(top1.item() / 2)
     wrong = logits.softmax(1).amax(1)[logits.argmax(1) != labels]
     assert scores["mistakes"][0]["score"] == pytest.approx(wrong.max())
-
-
-def test_visualize_draws_three_panels_an_image(pretrained, photos):
-    picture = vitmae.visualize(pretrained, photos, count=2, image_size=32, layer=0)
-    assert picture.size == (6 + 3 * 166, 48 + 2 * 166)
-    assert len(np.unique(np.asarray(picture)[48:208, 338:498].reshape(-1, 3), axis=0)) > 32

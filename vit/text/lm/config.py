@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from vit.core.config import POSITIONS_HELP, Positions
 from vit.errors import require, require_positive
 from vit.fields import setting
 from vit.text.config import TextConfig
 
 KIND = "language model"
 MAX_CONTEXT = 2**17
+MAX_MEMORY = 2**14
+SEGMENTS = 4  # in a training sequence with a memory, unless its length is given
 
 Objective = Literal["causal", "masked"]
 
@@ -18,20 +21,39 @@ class LanguageConfig(TextConfig):
     objective: Objective = setting(
         "causal", "Predict each next token, as GPT does, or hidden ones, as BERT does.", fixed=True
     )
-    context: int = setting(1024, "Most tokens that the model takes.", fixed=True)
+    positions: Positions | Literal["relative"] = setting(
+        "sincos", f"{POSITIONS_HELP} relative is Transformer-XL's.", fixed=True
+    )
+    context: int = setting(1024, "Most tokens that the model takes at once.", fixed=True)
+    memory: int = setting(
+        0, "Tokens of earlier segments that each segment attends to. It needs relative positions."
+    )
     window: int | None = setting(None, "A token attends to those fewer than this many tokens away.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive(self, "window", prefix="model.")
         require(4 <= self.context <= MAX_CONTEXT, f"model.context is from 4 to {MAX_CONTEXT}.")
+        require(0 <= self.memory <= MAX_MEMORY, f"A memory is from 0 to {MAX_MEMORY} tokens.")
+        if self.has_relative_positions:
+            require(not self.is_masked, "Relative positions are for model.objective causal.")
+        else:
+            require(
+                not self.memory, "A memory needs a model trained with --model.positions relative."
+            )
+
+    @property
+    def has_relative_positions(self) -> bool:
+        return self.positions == "relative"
 
     @property
     def is_masked(self) -> bool:
         return self.objective == "masked"
 
     def longest(self, wanted: int | None) -> int:
-        """Return the length of a sequence."""
+        """Return the length of a sequence. With a memory, that is several segments."""
+        if self.memory:
+            return wanted or SEGMENTS * self.context
         return min(wanted or self.context, self.context)
 
 

@@ -1,4 +1,4 @@
-"""Loads a language model from our own files, or from transformers' GPT-2 or BERT."""
+"""This module loads a language model from our own files, or from transformers' GPT-2 or BERT."""
 
 from dataclasses import asdict, replace
 from typing import Any
@@ -13,10 +13,14 @@ from .config import KIND, LanguageConfig
 from .model import LanguageModel
 from .vocabulary import END, MASK, START, Vocabulary
 
-ACTIVATIONS: dict[str, Any] = {"gelu": "gelu", "gelu_new": "gelu_tanh", "relu": "relu"}
+ACTIVATIONS: dict[str, Any] = {
+    "gelu": "gelu",
+    "gelu_new": "gelu_tanh",
+    "quick_gelu": "quick_gelu",
+    "relu": "relu",
+}
 # Settings that must have these values, which are also their defaults.
 FIXED = {
-    "tie_word_embeddings": True,
     "add_cross_attention": False,
     "scale_attn_weights": True,
     "scale_attn_by_inverse_layer_idx": False,
@@ -57,8 +61,9 @@ BERT_NAMES = {
 
 
 def read_transformers(stored: Stored) -> Stored:
-    for key, value in FIXED.items():
-        require(stored.config.get(key, value) == value, f"{stored.name} needs {key} to be {value}.")
+    require_plain_attention(stored)
+    is_tied = stored.config.get("tie_word_embeddings", True)
+    require(is_tied, f"{stored.name} needs tie_word_embeddings to be True.")
     try:
         config, tensors = READERS[stored.config["model_type"]](stored.config, stored.tensors)
     except KeyError as error:
@@ -81,23 +86,38 @@ def from_stored(stored: Stored) -> LanguageModel:
     return stored.build(lambda: LanguageModel(config, vocabulary))
 
 
+def require_plain_attention(stored: Stored) -> None:
+    for key, value in FIXED.items():
+        require(stored.config.get(key, value) == value, f"{stored.name} needs {key} to be {value}.")
+
+
+def gpt2_shape(theirs: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "width": theirs["n_embd"],
+        "depth": theirs["n_layer"],
+        "heads": theirs["n_head"],
+        "mlp_ratio": (theirs.get("n_inner") or 4 * theirs["n_embd"]) / theirs["n_embd"],
+        "norm_eps": theirs["layer_norm_epsilon"],
+        "activation": ACTIVATIONS[theirs["activation_function"]],
+    }
+
+
+def gpt2_tensors(tensors: Tensors) -> Tensors:
+    return {
+        name: tensor.T.contiguous() if name.startswith("blocks") and tensor.ndim == 2 else tensor
+        for name, tensor in renamed(tensors, GPT2_NAMES).items()
+    }
+
+
 def _read_gpt2(theirs: dict[str, Any], tensors: Tensors) -> tuple[LanguageConfig, Tensors]:
     config = LanguageConfig(
-        width=theirs["n_embd"],
-        depth=theirs["n_layer"],
-        heads=theirs["n_head"],
-        mlp_ratio=(theirs.get("n_inner") or 4 * theirs["n_embd"]) / theirs["n_embd"],
-        norm_eps=theirs["layer_norm_epsilon"],
-        activation=ACTIVATIONS[theirs["activation_function"]],
+        **gpt2_shape(theirs),
         dropout=theirs["resid_pdrop"],
         positions="learned",
         vocabulary=theirs["vocab_size"],
         context=theirs["n_positions"],
     )
-    return config, {
-        name: tensor.T.contiguous() if name.startswith("blocks") and tensor.ndim == 2 else tensor
-        for name, tensor in renamed(tensors, GPT2_NAMES).items()
-    }
+    return config, gpt2_tensors(tensors)
 
 
 def _read_bert(theirs: dict[str, Any], tensors: Tensors) -> tuple[LanguageConfig, Tensors]:

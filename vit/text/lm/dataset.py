@@ -34,7 +34,7 @@ class PlainText:
         self._key = CACHE_VERSION, digest_of(self.path), encoding
 
     def lines(self) -> Iterator[str]:
-        # Files that were joined with `cat` have byte-order special_tokens inside.
+        # Files that were joined with `cat` have byte-order marks inside.
         return (line.lstrip("\ufeff") for line in read_lines(self.path, self.encoding, wrap=True))
 
     def vocabulary(self, size: int, masked: bool) -> Vocabulary:
@@ -85,13 +85,20 @@ class LMDataset:
     """
 
     def __init__(
-        self, ids: Ids, vocabulary: Vocabulary, masked: bool, length: int, seed: int | None = None
+        self,
+        ids: Ids,
+        vocabulary: Vocabulary,
+        masked: bool,
+        length: int,
+        seed: int | None = None,
+        warm_up: int = 0,
     ) -> None:
-        """With no `seed`, the text is held out."""
+        """With no `seed`, the text is held out. `warm_up` earlier tokens then fill a memory."""
         self.ids, self.masked, self.seed = ids, masked, seed
         self.special_tokens, self.tokens_known = vocabulary.special_tokens, len(vocabulary)
         self.total = len(ids) if masked else len(ids) - 1  # tokens that can be predicted
         self.span = min(length - 2 if masked else length, self.total)  # of them, in a sequence
+        self.warm_up = warm_up if self.span < self.total else 0
 
     def __len__(self) -> int:
         return -(-self.total // self.span)
@@ -101,18 +108,22 @@ class LMDataset:
 
     def load(self, indices: Indices) -> Batch:
         wanted = indices.samples[:, None] * self.span
-        if self.seed is None:
+        length = self.span + self.warm_up
+        if self.warm_up:  # segments then begin where those of one long sequence would
+            starts = (wanted - self.warm_up).clip(min=0)
+        elif self.seed is None:
             starts = wanted.clip(max=self.total - self.span)
         else:
             starts = wanted + (uniform(self.seed, "cut", indices.epochs, 0, 1) * self.span).astype(
                 int
             )
-        ids = self.ids.take(starts + np.arange(self.span + 1), mode="wrap").astype(np.int64)
-        is_new = starts + np.arange(self.span) >= wanted
+        ids = self.ids.take(starts + np.arange(length + 1), mode="wrap").astype(np.int64)
+        places = starts + np.arange(length)
+        is_new = (wanted <= places) & (places < (wanted + self.span).clip(max=self.total))
         if self.masked:
             arrays = self._mlm_mask(ids[:, :-1], is_new, indices)
         else:
-            positions = np.tile(np.arange(self.span), (len(indices), 1))
+            positions = np.tile(np.arange(length), (len(indices), 1))
             arrays = {"tokens": ids[:, :-1], "positions": positions, "labels": ids[:, 1:]}
             arrays["counted"] = is_new
         return Batch({name: torch.from_numpy(array.copy()) for name, array in arrays.items()}, {})

@@ -23,11 +23,11 @@ class Prediction(NamedTuple):
 
 
 def generate(model: LanguageModel, prompt: str, sampling: Sampling) -> Iterator[str]:
-    """What follows the prompt, piece by piece."""
+    """Yield what follows the prompt, piece by piece."""
     require(not model.config.is_masked, "This is a masked model: use `vitmae fill-mask`.")
     vocabulary, context = model.vocabulary, model.config.context
     ids = _encode(model, prompt or "\n", spare=1)
-    count = min(sampling.max_tokens, context - len(ids))
+    count = sampling.max_tokens if model.memory else min(sampling.max_tokens, context - len(ids))
     stop, decode = vocabulary.special_tokens.get(END_OF_TEXT), vocabulary.stream()
 
     def pieces() -> Iterator[str]:
@@ -46,12 +46,18 @@ def generate(model: LanguageModel, prompt: str, sampling: Sampling) -> Iterator[
 def continued(
     model: LanguageModel, ids: list[int], count: int, sampling: Sampling
 ) -> Iterator[int]:
-    caches = [BlockCache(KVCache(len(ids) + count)) for _ in model.blocks]
+    context, seen = model.config.context, 0
+    capacity = min(len(ids) + count, context + model.memory)
+    caches = [BlockCache(KVCache(capacity)) for _ in model.blocks]
     random, known = torch.Generator(model.device), len(model.vocabulary)
     random.manual_seed(random.seed() if sampling.seed is None else sampling.seed)
     tokens = torch.tensor([ids], device=model.device)
     for _ in range(count):
-        logits = model.logits(model.states(tokens, caches)[:, -1])[0, :known].float()
+        for segment in tokens.split(context, dim=1):
+            for cache in caches if seen and seen % context == 0 else ():
+                cache.past.keep_last(model.memory)
+            states, seen = model.states(segment, caches), seen + segment.shape[1]
+        logits = model.logits(states[:, -1])[0, :known].float()
         if sampling.temperature:
             token = sampling_probs(logits, sampling).multinomial(1, generator=random)
         else:
@@ -92,7 +98,7 @@ def _encode(model: LanguageModel, text: str, spare: int) -> list[int]:
     require(not SURROGATE.search(text), "The text has bytes that are not characters.")
     ids, context = model.vocabulary.encode(text), model.config.context
     require(
-        len(ids) + spare <= context,
+        model.memory or len(ids) + spare <= context,
         f"The text has {len(ids):,} tokens, and the model's context of {context:,} has room for "
         f"{context - spare:,}. Shorten it.",
     )

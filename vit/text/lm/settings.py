@@ -24,7 +24,8 @@ class LanguageModellingConfig(RunConfig):
 
     Args:
         encoding: Encoding of the text files that have no byte-order mark.
-        length: Tokens in a sequence, of which train.batch_size make a step. At most the context.
+        length: Tokens in a sequence, of which train.batch_size make a step. At most the context;
+            or with a memory, any number of segments of that size, and by default four.
     """
 
     FREE_SETTINGS = (*RunConfig.FREE_SETTINGS, "encoding")

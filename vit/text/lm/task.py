@@ -1,6 +1,7 @@
 """Language modelling, as a task for the shared loop."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -28,10 +29,17 @@ from .settings import LanguageModellingConfig
 from .vocabulary import Vocabulary
 
 TOKENS_SCORED_AT_ONCE = 512
+SCORED_PER_WARM_UP = 8
 
 
 class LanguageModelling(TextTask):
-    batch_unit = "sequences"
+    batch_unit = sample_unit = "sequences"
+    purpose = "A language model was trained"
+    baseline = "the tokens' frequencies alone"
+    charts = {
+        "Held-out perplexity": ["val_perplexity"],
+        "Held-out accuracy at the hidden tokens, %": ["val_accuracy"],
+    }
     model: LanguageModel
 
     def __init__(
@@ -62,10 +70,9 @@ class LanguageModelling(TextTask):
         return states.take_along_dim(batch["positions"][..., None], dim=1)
 
     def eval_step(self, batch: Tensors) -> Tensors:
-        states, labels = self._states(batch)[batch["counted"]], batch["labels"][batch["counted"]]
+        labels = batch["labels"][batch["counted"]]
         loss, right = torch.zeros(2, device=labels.device)
-        parts = states.split(TOKENS_SCORED_AT_ONCE), labels.split(TOKENS_SCORED_AT_ONCE)
-        for part, answers in zip(*parts, strict=True):
+        for part, answers in self._counted(batch):
             logits = self.model.logits(part).float()
             loss += F.cross_entropy(logits, answers, reduction="sum")
             right += (logits.argmax(dim=1) == answers).sum()
@@ -73,6 +80,17 @@ class LanguageModelling(TextTask):
         if self.unigram_losses is not None:
             totals["unigram"] = self.unigram_losses[labels.cpu()].sum()
         return totals
+
+    def _counted(self, batch: Tensors) -> Iterator[tuple[Tensor, Tensor]]:  # [n, D], [n]
+        """Yield the states and labels that count, few enough at a time to hold their logits."""
+        is_masked, start = self.model.config.is_masked, 0
+        for states in (
+            [self._states(batch)] if is_masked else self.model.segment_states(batch["tokens"])
+        ):
+            columns = slice(start, start := start + states.shape[1])
+            counted = batch["counted"][:, columns]
+            parts = states[counted], batch["labels"][:, columns][counted]
+            yield from zip(*(part.split(TOKENS_SCORED_AT_ONCE) for part in parts), strict=True)
 
     def compute_metrics(self, totals: Tensors) -> dict[str, Any]:
         count = int(totals["count"])
@@ -83,19 +101,34 @@ class LanguageModelling(TextTask):
         else:
             metrics["perplexity"] = math.exp(min(metrics["loss"], 700))
         if "unigram" in totals:
-            metrics["unigram_loss"] = float(totals["unigram"]) / count
+            metrics["unigram_loss"] = metrics["baseline_loss"] = float(totals["unigram"]) / count
+            if "perplexity" in metrics:
+                metrics["baseline_perplexity"] = math.exp(metrics["unigram_loss"])
         return metrics | {"count": count}
 
 
 def held_out(model: LanguageModel, text: PlainText, length: int | None = None) -> LMDataset:
     config, vocabulary = model.config, model.vocabulary
     ids, _ = text.ids(vocabulary, config.is_masked)
-    return LMDataset(ids, vocabulary, config.is_masked, config.longest(length))
+    if not model.memory:
+        return LMDataset(
+            ids, vocabulary, config.is_masked, min(config.longest(length), config.context)
+        )
+    # Each block reaches one memory further back. After that many tokens, a sequence gives exactly
+    # what one pass over the whole text would, on any number of ranks.
+    warm_up = config.depth * config.context * -(-model.memory // config.context)
+    return LMDataset(ids, vocabulary, False, SCORED_PER_WARM_UP * warm_up, warm_up=warm_up)
 
 
 def evaluate(model: LanguageModel, data: str, evaluator: Evaluator, options: Any) -> dict[str, Any]:
     require(options.precision != "int8", "--precision int8 is not for language models.")
-    model = model.optimize_for_inference(evaluator.world.device, options.precision)
+    model = model.optimize_for_inference(evaluator.world.device, options.precision).with_memory(
+        options.memory
+    )
+    require(
+        not (model.memory and options.length),
+        "With a memory, the text is one sequence: leave out --length.",
+    )
     val = held_out(model, PlainText(data, options.encoding), options.length)
     return LanguageModelling(model, val, val).evaluate(evaluator)
 
@@ -120,7 +153,11 @@ def build_task(config: LanguageModellingConfig) -> LanguageModelling:
         shape = config.model.language_model()
         vocabulary = _vocabulary_for(config, text, shape)
         # Places past the length would never be trained.
-        shape = replace(shape, vocabulary=len(vocabulary), context=shape.longest(config.length))
+        shape = replace(
+            shape,
+            vocabulary=len(vocabulary),
+            context=min(shape.longest(config.length), shape.context),
+        )
         model = LanguageModel(shape, vocabulary)
     ids, counts = text.ids(model.vocabulary, shape.is_masked)
     length = shape.longest(config.length)

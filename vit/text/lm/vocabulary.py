@@ -8,7 +8,7 @@ from tokenizers.trainers import BpeTrainer
 from vit.errors import UserError, require
 from vit.text.sampling import SAMPLE_CHARACTERS, even_sample
 
-START, END, MASK = "[CLS]", "[SEP]", "[MASK]"  # a masked model's special_tokens
+START, END, MASK = "[CLS]", "[SEP]", "[MASK]"  # a masked model's special tokens
 END_OF_TEXT = "<|endoftext|>"  # a causal model's
 
 

@@ -1,16 +1,15 @@
 """A heat map of what the decoder attends to. Shapes: T target and S source tokens."""
 
-import shutil
-import subprocess
 from typing import Any
 
 import torch
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 from torch import Tensor
 
-from vit.console import log, printable
+from vit.console import printable
 from vit.core.attention import attention_weights
 from vit.errors import require
+from vit.fonts import font_for
 from vit.lines import tidy
 
 from .config import Search
@@ -80,23 +79,10 @@ def _heat_map(weights: Tensor, rows: list[str], columns: list[str]) -> Image.Ima
 def _labels(labels: list[str], anchor: str) -> Image.Image:
     """One under the other."""
     labels = list(map(printable, labels))
-    font = _font_for("".join(labels))
+    font = font_for("".join(labels), FONT_SIZE)
     width = round(max(map(font.getlength, labels))) + 2 * GAP
     strip = Image.new("RGB", (width, CELL * len(labels)), "white")
     x = GAP if anchor[0] == "l" else width - GAP
     for row, label in enumerate(labels):
         ImageDraw.Draw(strip).text((x, CELL * (row + 0.5)), label, "black", font, anchor)
     return strip
-
-
-def _font_for(text: str) -> Any:
-    """Pillow's own font has Latin letters alone, so fontconfig is asked for one that fits."""
-    if text.isascii():
-        return ImageFont.load_default(FONT_SIZE)
-    if shutil.which("fc-match"):
-        pattern = "sans:charset=" + " ".join(f"{ord(character):x}" for character in set(text))
-        asked = ["fc-match", "--format=%{file}", pattern]
-        if path := subprocess.run(asked, capture_output=True, text=True).stdout:
-            return ImageFont.truetype(path, FONT_SIZE)
-    log("The heat map may lack letters. Install fontconfig and a font that has them.")
-    return ImageFont.load_default(FONT_SIZE)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from vit.core.config import Activation, StackConfig
+from vit.core.config import Activation, Positions, StackConfig
 from vit.errors import require
 from vit.fields import inherited, setting
 from vit.text.config import TextConfig
@@ -24,6 +24,7 @@ class TranslatorConfig(TextConfig):
     norm: Literal["pre", "post"] = inherited(StackConfig, "norm", "post")
     activation: Activation = inherited(StackConfig, "activation", "relu")
     dropout: float = inherited(StackConfig, "dropout", 0.1)
+    positions: Positions = inherited(TextConfig, "positions", "sincos")
     max_length: int = setting(256, "Pairs with more tokens on either side are dropped.")
     longest_source: int = 256  # in training. Longer text is translated in pieces
     source: str = ""
@@ -32,6 +33,9 @@ class TranslatorConfig(TextConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(1 < self.max_length <= MAX_LENGTH, f"model.max_length is from 2 to {MAX_LENGTH}.")
+
+    def output_limit(self, source_tokens: int) -> int:
+        return longest_output(source_tokens)
 
 
 @dataclass

@@ -11,7 +11,7 @@ from vit.core.cache import BlockCache
 from vit.core.masks import MaskSpec
 from vit.text.tokens import TokenModel
 
-from .config import TranslatorConfig, longest_output
+from .config import TranslatorConfig
 from .tokenizer import PAD
 
 
@@ -19,7 +19,7 @@ class EncoderDecoder(TokenModel):
     """One matrix embeds the source, embeds the target and scores the output."""
 
     def __init__(self, config: TranslatorConfig) -> None:
-        length = longest_output(max(config.max_length, config.longest_source))
+        length = config.output_limit(max(config.max_length, config.longest_source))
         super().__init__(config, length, scale=config.width**0.5)
         self.config = config
         self.encoder = Stack(config)
@@ -51,12 +51,17 @@ class EncoderDecoder(TokenModel):
         memory: Tensor,
         seen: Tensor,
         caches: Sequence[BlockCache] = (),
+        added: Tensor | None = None,  # [B, T, D], to the tokens' embeddings
     ) -> Tensor:  # [B, T, D]
         x, rope = self.embed(tokens, positions)
+        x = x if added is None else x + added
         x = self.decoder(
             self.dropped(x), mask=mask, context=memory, context_mask=seen, caches=caches, rope=rope
         )
         return self.decoder_norm(x)
 
     def logits(self, states: Tensor) -> Tensor:  # [..., D] -> [..., vocabulary]
-        return self.unembed(states, self.embedding.weight)
+        return self.unembed(states, self.output_weight())
+
+    def output_weight(self) -> Tensor:  # [tokens that can be written, D]
+        return self.embedding.weight

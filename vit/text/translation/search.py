@@ -6,18 +6,25 @@ source's keys and values.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from vit.core.cache import BlockCache, KVCache
+from vit.data.samplers import token_cuts
+from vit.errors import require
+from vit.runtime.allocator import keeping_freed_memory
+from vit.runtime.device import memory_advice
 
-from .config import Search, longest_output
+from .config import Search
 from .model import EncoderDecoder
 from .tokenizer import END, PAD, START
 
+BEAM_TOKENS = {"cpu": 8192, "cuda": 32768}  # source tokens times beams, in one batch
 GROUP = 64  # tokens, in the search for the likeliest
 
 
@@ -33,13 +40,14 @@ def beam_search(
     search: Search,
     longest: Sequence[int] | None = None,
     shortest: int = 1,
+    beam_type: "type[Beams] | None" = None,
 ) -> list[list[Hypothesis]]:
     """Each source's best hypotheses, best first. A beam of 1 is greedy.
 
     They have from `shortest` tokens to one less than their source's `longest`, and then END.
     """
-    limits = longest or [longest_output(len(source)) for source in sources]
-    beams = Beams(model, sources, max(limits) * search.beam)
+    limits = longest or [model.config.output_limit(len(source)) for source in sources]
+    beams = (beam_type or Beams)(model, sources, max(limits) * search.beam)
     found: list[list[Hypothesis]] = [[] for _ in sources]
 
     def penalty(length: int) -> float:
@@ -81,6 +89,7 @@ class Beams:
         self.model, device = model, model.device
         source = pad_sequence(list(map(torch.tensor, sources)), True, PAD).to(device)
         self.memory, self.seen = model.encode(source)
+        self.source = source
         self.caches = [
             BlockCache(KVCache(capacity), KVCache(source.shape[1])) for _ in model.decoder
         ]
@@ -89,7 +98,7 @@ class Beams:
         self.tokens = torch.full((len(sources), 1, 1), START, device=device)  # [B, K, length]
         self.ancestors = torch.ones_like(self.tokens, dtype=torch.bool)  # [B, K, cached + K]
 
-    def next_log_probs(self) -> Tensor:  # [B, K, V]
+    def next_log_probs(self, added: Tensor | None = None) -> Tensor:  # [B, K, V]
         length = self.tokens.shape[2]
         states = self.model.decode(
             self.tokens[..., -1],
@@ -98,6 +107,7 @@ class Beams:
             self.memory,
             self.seen,
             self.caches,
+            added,
         )
         return self.model.logits(states).log_softmax(dim=-1, dtype=torch.float32)
 
@@ -126,6 +136,26 @@ class Beams:
         for cache in self.caches:
             for keys_and_values in filter(None, cache):
                 keys_and_values.shrink(rows, *moves)
+
+
+def search_in_batches(
+    model: EncoderDecoder, sources: list[list[int]], search: Search, beam_type: type[Beams] = Beams
+) -> list[list[Hypothesis]]:
+    """Search sources of like length together, and return the results in the given order."""
+    device, found = model.device, dict[int, list[Hypothesis]]()
+    order = sorted(range(len(sources)), key=lambda n: len(sources[n]))
+    # However short the source, each beam has a row of logits and room for 50 tokens.
+    sizes = np.array([max(len(sources[n]), 16) for n in order])
+    with memory_advice("Lower --beam."), keeping_freed_memory():
+        for start, end in pairwise(token_cuts(sizes, BEAM_TOKENS[device.type] // search.beam)):
+            batch = order[start:end]
+            results = beam_search(model, [sources[n] for n in batch], search, beam_type=beam_type)
+            found.update(zip(batch, results, strict=True))
+    require(
+        all(found.values()),
+        "The model's scores are not finite: its training diverged, or fp16 overflowed.",
+    )
+    return [found[n] for n in range(len(sources))]
 
 
 def _best(probs: Tensor, scores: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -4,21 +4,16 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import torch
 from PIL.Image import Image
-from torch import Tensor
 
 from vit.console import log
-from vit.data.dataset import Batch, Indices, Tensors
 from vit.data.evaluator import Evaluator
-from vit.data.samplers import Sampler, TokenBatchSampler
 from vit.errors import UserError, require
 from vit.files import digest_of
 from vit.store.models import read_model
 from vit.store.names import TOKENIZER
 from vit.tables import with_columns
-from vit.text.loss import token_loss
-from vit.text.task import TextTask, kept_file
+from vit.text.task import kept_file
 from vit.train.start import Result, train
 
 from .alignment import alignment_picture
@@ -28,17 +23,14 @@ from .data.pairs import Dropped, ParallelText
 from .languages import CODES, language_of
 from .metrics import corpus_scores
 from .model import EncoderDecoder
+from .seq2seq import Numbered, Seq2Seq, map_over_ranks, shown_samples
 from .settings import TranslationConfig
 from .tokenizer import Tokenizer
 from .translator import Translator
 
-SAMPLES = 5
-PAIRS_TRANSLATED_AT_ONCE = 256
-PAIRS_SCORED_AT_ONCE = 32
 
-
-class HeldOut:
-    """Pairs as text, from the shortest source to the longest. A batch is their numbers."""
+class HeldOut(Numbered):
+    """Pairs as text, from the shortest source to the longest."""
 
     def __init__(self, text: ParallelText, translator: Translator) -> None:
         self.language, self.dropped = text.languages[1], Dropped()
@@ -46,25 +38,18 @@ class HeldOut:
         require(self.pairs, f"{text.name} has no sentence pairs. {self.dropped or ''}")
         if self.dropped:
             log(f"{text.name}: {self.dropped}")
+        super().__init__(len(self.pairs))
         # A pair that is too long has no loss, but it is translated like the others.
         limit = translator.config.max_length
         self.corpus = encode_pairs(self.pairs, translator.tokenizer, limit, Dropped())
-
-    def __len__(self) -> int:
-        return len(self.pairs)
-
-    def load(self, indices: Indices) -> Batch:
-        return Batch({"pairs": torch.from_numpy(indices.samples)}, {})
 
     def fingerprint(self) -> str:
         return self.corpus.fingerprint()
 
 
-class Translation(TextTask):
-    max_micro_batch = 2**15
-    model: EncoderDecoder
-    data: Corpus
+class Translation(Seq2Seq):
     val: HeldOut | None
+    purpose, sample_unit = "A translator was trained", "sentence pairs"
     charts = {"Held-out BLEU": ["val_bleu"], "Held-out chrF": ["val_chrf"]}
 
     def __init__(
@@ -85,32 +70,25 @@ class Translation(TextTask):
     def saved_model(self) -> Translator:
         return self.translator
 
-    def forward(self, batch: Tensors) -> tuple[Tensor, int]:
-        states = self.model(batch["source"], batch["target"]).flatten(0, 1)
-        states, labels = states.index_select(0, batch["scored"]), batch["labels"]
-        smoothing = self.smoothing if self.training else 0
-        return token_loss(states, self.model.embedding.weight, labels, smoothing), len(labels)
-
-    def sampler(self, batch_size: int, seed: int) -> Sampler:
-        return TokenBatchSampler(self.data.lengths, batch_size, seed)
-
     def try_evaluation(self, evaluator: Evaluator) -> dict[str, Any]:
         return dict.fromkeys(("loss", "bleu", "chrf"), 0.0)  # `HeldOut` has read all of the text
 
     def evaluate(self, evaluator: Evaluator) -> dict[str, Any]:
         dataset = self.val
         assert dataset is not None
-        evaluator = replace(evaluator, batch_size=PAIRS_SCORED_AT_ONCE, workers=0)
-        metrics = {}
-        if len(dataset.corpus):
-            metrics = self.compute_metrics(evaluator.totals(self.eval_step, dataset.corpus)[0])
+        metrics = self.held_out_loss(evaluator, dataset.corpus)
         _, sources, references = zip(*dataset.pairs, strict=True)
-        translations = self._translations(evaluator, dataset)
+        translations = map_over_ranks(
+            lambda lines: [
+                best.translation for (best,) in self.translator.search(lines, self.search)
+            ],
+            sources,
+            evaluator,
+        )
         metrics |= corpus_scores(translations, references, dataset.language, self.tokenize)
-        shown = sorted({len(dataset) * (2 * n + 1) // (2 * SAMPLES) for n in range(SAMPLES)})
         samples = [
             {"source": sources[n], "translation": translations[n], "reference": references[n]}
-            for n in shown
+            for n in shown_samples(len(dataset))
         ]
         for sample in samples[1::2] if self.search.beam == 1 else ():
             log(f"  {sample['source']}\n  → {sample['translation']}")
@@ -125,15 +103,6 @@ class Translation(TextTask):
                 return {"alignment": alignment_picture(self.translator, sentence)}
         return {}
 
-    def _translations(self, evaluator: Evaluator, dataset: HeldOut) -> list[str]:
-        mine = []
-        evaluator = replace(evaluator, batch_size=PAIRS_TRANSLATED_AT_ONCE)
-        for batch in evaluator.batches(dataset, "Translating"):
-            lines = [dataset.pairs[n][1] for n in batch["pairs"].tolist()]
-            with evaluator.running():
-                mine += [best.translation for (best,) in self.translator.search(lines, self.search)]
-        return [line for part in evaluator.world.gather(mine) for line in part]
-
 
 def evaluate(
     translator: Translator, data: str, evaluator: Evaluator, options: Any
@@ -147,8 +116,9 @@ def evaluate(
         require(not is_other, f"This model translates from {own[0]} to {own[1]} only.")
     (text := ParallelText(data, source, target, options.encoding)).describe()
     val = HeldOut(text, translator)
+    penalty = Search.length_penalty if options.length_penalty is None else options.length_penalty
     task = Translation(
-        translator, val.corpus, val, search=options.search, tokenize=options.tokenize
+        translator, val.corpus, val, search=Search(options.beam, penalty), tokenize=options.tokenize
     )
     return task.eval().evaluate(evaluator)
 

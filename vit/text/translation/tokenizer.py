@@ -2,12 +2,17 @@
 
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
-from vit.errors import UserError
+from vit.errors import UserError, require
+from vit.store.names import TOKENIZER
 from vit.text.sampling import even_sample
+
+if TYPE_CHECKING:
+    from vit.store.stored import Stored
 
 PAD, UNKNOWN, START, END = range(4)
 # Byte fallback can spell anything, such as a line break or a terminal's escape.
@@ -37,7 +42,7 @@ class Tokenizer:
         return [piece.lstrip("▁") or "_" for piece in self.pieces(ids)]
 
 
-def learn_tokenizer(pairs: Iterable[tuple[str, str]], size: int) -> Tokenizer:
+def learn_tokenizer(pairs: Iterable[Sequence[str]], size: int) -> Tokenizer:
     """With `size` tokens, or as many as the text yields."""
     content = io.BytesIO()
     sentences = [sentence for pair in even_sample(pairs) for sentence in pair]
@@ -67,3 +72,13 @@ def learn_tokenizer(pairs: Iterable[tuple[str, str]], size: int) -> Tokenizer:
             ) from None
         raise UserError(f"No vocabulary of {size} can be learned from this text: {error}") from None
     return Tokenizer(content.getvalue())
+
+
+def stored_tokenizer(stored: "Stored", size: int) -> Tokenizer:
+    require(TOKENIZER in stored.files, f"{stored.name} lacks its {TOKENIZER}.")
+    try:
+        tokenizer = Tokenizer(stored.files[TOKENIZER])
+    except (RuntimeError, ValueError):
+        raise UserError(f"The {TOKENIZER} of {stored.name} is damaged.") from None
+    require(len(tokenizer) == size, f"{stored.name} has another's {TOKENIZER}.")
+    return tokenizer

@@ -3,19 +3,15 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from heapq import nlargest
-from itertools import islice, pairwise
+from itertools import islice
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from vit.data.dataset import Tensors
-from vit.data.samplers import token_cuts
-from vit.errors import UserError, require
+from vit.errors import require
 from vit.lines import SURROGATE, tidy
-from vit.runtime.allocator import keeping_freed_memory
 from vit.runtime.config import InferencePrecision
-from vit.runtime.device import memory_advice
 from vit.store.names import TOKENIZER
 from vit.store.stored import Stored
 
@@ -23,10 +19,8 @@ from .config import KIND, Search, TranslatorConfig
 from .languages import UNSPACED, language_of
 from .model import EncoderDecoder
 from .pieces import in_pieces
-from .search import Hypothesis, beam_search
-from .tokenizer import Tokenizer
-
-BEAM_TOKENS = {"cpu": 8192, "cuda": 32768}  # source tokens times beams, in one batch
+from .search import Hypothesis, search_in_batches
+from .tokenizer import Tokenizer, stored_tokenizer
 
 
 class Candidate(NamedTuple):
@@ -44,13 +38,8 @@ class Translator:
     @classmethod
     def from_stored(cls, stored: Stored) -> "Translator":
         require(stored.config.get("kind") == KIND, f"{stored.name} is not a translator.")
-        require(TOKENIZER in stored.files, f"{stored.name} lacks its {TOKENIZER}.")
         config = TranslatorConfig(**stored.config["translator"])
-        try:
-            tokenizer = Tokenizer(stored.files[TOKENIZER])
-        except (RuntimeError, ValueError):
-            raise UserError(f"The {TOKENIZER} of {stored.name} is damaged.") from None
-        require(len(tokenizer) == config.vocabulary, f"{stored.name} has another's {TOKENIZER}.")
+        tokenizer = stored_tokenizer(stored, config.vocabulary)
         return cls(stored.build(lambda: EncoderDecoder(config)), tokenizer)
 
     def description(self) -> dict[str, Any]:
@@ -89,7 +78,9 @@ class Translator:
             require(isinstance(line, str), f"Line {number + 1} is {line!r:.40}, and not a string.")
             require(not SURROGATE.search(line), f"Line {number + 1} has bytes that are not text.")
         pieces = self._encode([tidy(line) for line in lines])
-        found = iter(self._in_batches([piece for line in pieces for piece in line], search))
+        found = iter(
+            search_in_batches(self.model, [piece for line in pieces for piece in line], search)
+        )
         return [self._joined(list(islice(found, len(line))), search.n_best) for line in pieces]
 
     def _encode(self, lines: list[str]) -> list[list[list[int]]]:
@@ -98,22 +89,6 @@ class Translator:
             [ids] if line and len(ids) <= limit else list(in_pieces(line, self.tokenizer, limit))
             for line, ids in zip(lines, self.tokenizer.encode(lines), strict=True)
         ]
-
-    def _in_batches(self, sources: list[list[int]], search: Search) -> list[list[Hypothesis]]:
-        device, found = self.model.device, dict[int, list[Hypothesis]]()
-        order = sorted(range(len(sources)), key=lambda n: len(sources[n]))
-        # However short the source, each beam has a row of logits and room for 50 tokens.
-        sizes = np.array([max(len(sources[n]), 16) for n in order])
-        with memory_advice("Lower --beam."), keeping_freed_memory():
-            for start, end in pairwise(token_cuts(sizes, BEAM_TOKENS[device.type] // search.beam)):
-                batch = order[start:end]
-                results = beam_search(self.model, [sources[n] for n in batch], search)
-                found.update(zip(batch, results, strict=True))
-        require(
-            all(found.values()),
-            "The model's scores are not finite: its training diverged, or fp16 overflowed.",
-        )
-        return [found[n] for n in range(len(sources))]
 
     def _joined(self, pieces: list[list[Hypothesis]], count: int) -> list[Candidate]:
         space = "" if language_of(self.config.target) in UNSPACED else " "

@@ -10,6 +10,7 @@ LEFT, RIGHT, TOP, BOTTOM = 58, 16, 10, 40
 MAX_POINTS = 600
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+BASELINE = "#777777"
 
 Points = list[tuple[float, float]]
 
@@ -18,13 +19,13 @@ Points = list[tuple[float, float]]
 class Line:
     points: Points
     colour: str
-    held_out: bool = False
+    style: str = ""  # or "held-out", or "baseline"
 
 
 class Chart:
     def __init__(self, title: str, lines: list[Line]) -> None:
         self.title, self.width, self.height = title, WIDTH, HEIGHT
-        self.lines = [Line(_thinned(line.points), line.colour, line.held_out) for line in lines]
+        self.lines = [Line(_thinned(line.points), line.colour, line.style) for line in lines]
         points = [point for line in self.lines for point in line.points]
         self.x = Axis([0, *(x for x, _ in points)], LEFT, WIDTH - RIGHT)
         self.y = Axis([y for _, y in points], HEIGHT - BOTTOM, TOP)

@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -16,6 +15,7 @@ from vit.store.run_folder import Row, RunFolder, as_stored, is_evaluation, read_
 from vit.train.config import LoopConfig
 
 from .report import pictures_in, write_report
+from .summary import About
 from .trackers import TensorBoard, Tracker, WandB
 
 
@@ -26,7 +26,7 @@ class Logs:
         config: LoopConfig,
         step: int,
         evaluated: int,
-        charts: Mapping[str, Sequence[str]],
+        about: About,
     ) -> None:
         """Forget what was logged after the checkpoint at `step`: it is about to happen again."""
         self.folder = folder
@@ -41,8 +41,8 @@ class Logs:
         for drawn_at, _, picture in pictures_in(folder):
             if drawn_at > evaluated and is_our_file(picture):
                 picture.unlink()
-        with atomic_write(folder.charts) as draft:
-            draft.write_text(json.dumps(dict(charts)))
+        with atomic_write(folder.about) as draft:
+            draft.write_text(json.dumps(as_stored(vars(about))))
         self._unwritten = {folder.metrics: bytearray(), folder.timings: bytearray()}
         self.trackers = []
         if config.log.wandb:

@@ -62,6 +62,10 @@ def write(model: Any, folder: Path) -> None:
     if not config.layer_scale:
         hf.write(model, folder)
         return
+    is_distilled = isinstance(model, Classifier) and model.config.distilled
+    require(
+        not is_distilled, "transformers' DINOv2 has no distillation head. Export to timm or onnx."
+    )
     rows, columns = config.position_grid or config.grid
     known = dict.fromkeys(("registers", "position_grid", "antialias_positions", "layer_scale"))
     allowed = expressible(

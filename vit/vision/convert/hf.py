@@ -20,7 +20,16 @@ from vit.store.stored import Stored
 from vit.vision.config import Interpolation, ViTConfig
 from vit.vision.heads import Classifier, Encoder, encoder_of
 
-from .state_dict import USE_ONNX, classes_of, expressible, extras_of, in_our_layout, their_names
+from .state_dict import (
+    USE_ONNX,
+    classes_of,
+    expressible,
+    extras_of,
+    in_our_layout,
+    their_names,
+    with_register_positions,
+    without_register_positions,
+)
 
 ACTIVATIONS = ("gelu", "relu")
 PILLOW_FILTERS: dict[Interpolation, int] = {"bilinear": 2, "bicubic": 3}
@@ -42,6 +51,7 @@ SETTINGS = {
 # Their part of a name, and timm's. Applied in this order in both directions.
 NAMES = (
     ("embeddings.cls_token", "cls_token"),
+    ("embeddings.distillation_token", "dist_token"),
     ("embeddings.position_embeddings", "pos_embed"),
     ("embeddings.patch_embeddings.projection.", "patch_embed.proj."),
     ("encoder.layer.", "blocks."),
@@ -52,6 +62,7 @@ NAMES = (
     ("attention.attention.", "attn."),
     ("intermediate.dense.", "mlp.fc1."),
     ("output.dense.", "mlp.fc2."),
+    ("distillation_classifier.", "head_dist."),
     ("classifier.", "head."),
 )
 
@@ -69,7 +80,10 @@ def read(stored: Stored, usual_statistics: float | tuple[()] = 0.5) -> Stored:
     ):
         require(theirs[key] in supported, f"{stored.name} has {key} {theirs[key]}: not supported.")
     tensors = with_timm_names(stored.tensors)
+    if "dist_token" in tensors:
+        tensors = without_register_positions(tensors)
     encoder = ViTConfig(
+        registers=int("reg_token" in tensors),
         norm_after_pool="fc_norm.weight" in tensors,
         **{ours: theirs[key] for ours, key in SETTINGS.items()},
         mlp_ratio=theirs["intermediate_size"] / theirs["hidden_size"],
@@ -122,7 +136,10 @@ def _side(size: Any) -> int:
 
 
 def with_timm_names(tensors: Tensors) -> Tensors:
-    rules: dict[str, str | None] = {r"^beit\.pooler\.layernorm\.": "fc_norm.", r"^(beit|vit)\.": ""}
+    rules: dict[str, str | None] = {
+        r"^beit\.pooler\.layernorm\.": "fc_norm.",
+        r"^(beit|deit|vit)\.|^cls_(?=classifier)": "",
+    }
     rules[r"^pooler\."] = None  # this is a layer on top of the class token, which no head uses
     ours = renamed(tensors, rules | {re.escape(theirs): timms for theirs, timms in NAMES})
     for name in [name for name in ours if name.endswith("query.bias") and "fc_norm.weight" in ours]:
@@ -138,22 +155,28 @@ def with_their_names(tensors: Tensors) -> Tensors:
 def write(model: Encoder, folder: Path) -> None:
     model = model if isinstance(model, Classifier) else encoder_of(model)
     config = encoder_of(model).config
-    require_expressible(config, "transformers' ViT", expressible(activation=ACTIVATIONS), USE_ONNX)
-    description = {key: getattr(config, ours) for ours, key in SETTINGS.items()} | {
-        "intermediate_size": config.mlp_width,
-        "model_type": "vit",
-    }
-    if len(set(config.image_size)) == 1:
-        description["image_size"] = config.image_size[0]
-    tensors = with_their_names(their_names(model))
+    require_expressible(
+        config, "transformers' ViT", expressible(activation=ACTIVATIONS, registers=(0, 1)), USE_ONNX
+    )
+    description, tensors = described(config), their_names(model)
+    family = "DeiT" if config.registers else "ViT"  # its distillation token is our one register
+    description["model_type"] = family.lower()
+    tensors = with_their_names(renamed(with_register_positions(tensors), {"^reg_": "dist_"}))
     if isinstance(model, Classifier):
-        tensors = _as_classifier(model, description, tensors)
+        tensors = _as_classifier(model, family, description, tensors)
     else:
         # Left out, their pooler would be random. As the identity, it passes on the class token.
-        description |= {"architectures": ["ViTModel"], "pooler_act": "linear"}
+        description |= {"architectures": [f"{family}Model"], "pooler_act": "linear"}
         tensors["pooler.dense.weight"] = torch.eye(config.width)
         tensors["pooler.dense.bias"] = torch.zeros(config.width)
     write_folder(folder, model, description, tensors)
+
+
+def described(config: ViTConfig) -> dict[str, Any]:
+    description = {key: getattr(config, ours) for ours, key in SETTINGS.items()}
+    if len(set(config.image_size)) == 1:
+        description["image_size"] = config.image_size[0]
+    return description | {"intermediate_size": config.mlp_width}
 
 
 def write_folder(
@@ -171,12 +194,18 @@ def write_folder(
     write_tensors(folder / WEIGHTS, tensors, {"format": "pt"})
 
 
-def _as_classifier(model: Classifier, description: dict[str, Any], tensors: Tensors) -> Tensors:
+def _as_classifier(
+    model: Classifier, family: str, description: dict[str, Any], tensors: Tensors
+) -> Tensors:
     require(
         model.config.pool != "both", f"transformers' ViT cannot express model.pool both. {USE_ONNX}"
     )
-    description["architectures"] = ["ViTForImageClassification"]
+    description["architectures"] = [f"{family}ForImageClassification"]
+    if model.config.distilled:
+        description["architectures"] = ["DeiTForImageClassificationWithTeacher"]
+        tensors = renamed(tensors, {"^classifier": "cls_classifier"})
     if model.config.pool == "mean":
+        require(family == "ViT", "transformers' DeiT has no mean pooling. Export to timm or onnx.")
         require(
             model.encoder.config.norm_after_pool,
             "transformers cannot take the mean of normalised tokens, as this head does. "
@@ -198,7 +227,7 @@ def _as_classifier(model: Classifier, description: dict[str, Any], tensors: Tens
             if not name.endswith("key.bias")
         }
     prefix = description["model_type"]
-    return {k if k.startswith("classifier.") else f"{prefix}.{k}": v for k, v in tensors.items()}
+    return {k if "classifier." in k else f"{prefix}.{k}": v for k, v in tensors.items()}
 
 
 def _processor(config: ViTConfig) -> dict[str, Any]:

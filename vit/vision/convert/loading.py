@@ -3,11 +3,12 @@
 from dataclasses import fields
 from pathlib import Path
 
+from vit.core.inference import frozen_copy
 from vit.errors import require
 from vit.inputs import ModelSource, is_path
 from vit.lines import read_lines, tidy
 from vit.store.models import load_model, read_model
-from vit.store.stored import Stored
+from vit.store.stored import Stored, description_of
 from vit.vision.config import ClassifierConfig, Pool, ViTConfig, ViTOptions
 from vit.vision.heads import Classifier, encoder_of
 from vit.vision.model import ViT
@@ -42,15 +43,28 @@ def with_options(model: ModelSource, options: ViTOptions) -> Stored:
     return adapted(stored, options.encoder(ViTConfig(**stored.config["encoder"])))
 
 
-def load_encoder(model: ModelSource) -> tuple[ViT, Pool]:
-    """Return the encoder of any model, and its classifier's pooling. Loaded ones are not copied."""
+def load_encoder(model: ModelSource) -> ViT:
+    """Return the encoder of any model. A loaded one is not copied."""
+    return encoder_from(read_vit(model)) if is_path(model) else encoder_of(load_model(model))
+
+
+def encoder_for_features(model: ModelSource, layer: int | None = None) -> tuple[ViT, Pool]:
+    """Return the encoder up to `layer`, and its pooling. The model's description has defaults."""
     if is_path(model):
         stored = read_vit(model)
-        encoder, pool = encoder_from(stored), stored.config.get("pool", "cls")
+        encoder, described = encoder_from(stored), stored.config
     else:
-        encoder = encoder_of(loaded := load_model(model))
-        pool = loaded.config.pool if isinstance(loaded, Classifier) else "cls"
+        encoder, described = encoder_of(loaded := load_model(model)), description_of(loaded)
+    if (layer := described.get("layer") if layer is None else layer) is not None:
+        (encoder := frozen_copy(encoder)).truncate(block_number(layer, encoder.config) + 1)
+    pool = described.get("pool", "mean" if encoder.config.causal else "cls")
     return encoder, "mean" if pool == "attention" else pool
+
+
+def block_number(layer: int, config: ViTConfig) -> int:
+    depth = config.depth
+    require(-depth <= layer < depth, f"There is no layer {layer}: the model has {depth} blocks.")
+    return layer % depth
 
 
 def encoder_from(stored: Stored) -> ViT:

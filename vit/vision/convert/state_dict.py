@@ -31,6 +31,7 @@ PREFIXES = {
     "head.0.": "batch_norm.",
     "head.1.": "head.",
     "head.": "head.",
+    "head_dist.": "head_dist.",
     "fc_norm.": "encoder.norm.",
 }
 
@@ -51,6 +52,8 @@ def in_our_layout(stored: Stored, config: dict[str, Any], tensors: Tensors) -> S
         config = config | {
             "task": config.get("task") if config.get("task") == "multi_label" else "regression"
         }
+    if "head_dist.weight" in ours:
+        config = config | {"distilled": True}
     ours = ours if kind == "classifier" else under("encoder.", ours)
     return Stored(stored.name, {"pool": pool} | config | {"kind": kind}, ours)
 
@@ -87,6 +90,20 @@ def with_plain_positions(model: Encoder) -> Encoder:
     )
 
 
+def without_register_positions(tensors: Tensors) -> Tensors:
+    """Here registers and distillation tokens have no positions, so theirs are added to them."""
+    tensors = renamed(tensors, {"^dist_token": "reg_token"})
+    registers = tensors["reg_token"]
+    first, own, rest = tensors["pos_embed"].tensor_split([1, 1 + registers.shape[1]], dim=1)
+    return tensors | {"reg_token": registers + own, "pos_embed": torch.cat([first, rest], dim=1)}
+
+
+def with_register_positions(tensors: Tensors) -> Tensors:
+    first, rest = tensors["pos_embed"].tensor_split([1], dim=1)
+    zeros = torch.zeros_like(tensors.get("reg_token", first[:, :0]))
+    return tensors | {"pos_embed": torch.cat([first, zeros, rest], dim=1)}
+
+
 def their_names(model: Encoder) -> Tensors:
     encoder = encoder_of(model)
     norm = "fc_norm." if encoder.config.norm_after_pool else "norm."
@@ -101,6 +118,7 @@ def their_names(model: Encoder) -> Tensors:
             "give vitmae.export the result of vitmae.load_encoder.",
         )
         tensors["head.weight"], tensors["head.bias"] = model.plain_head()
+        tensors |= model.head_dist.state_dict(prefix="head_dist.") if model.head_dist else {}
     return tensors
 
 
@@ -111,6 +129,8 @@ def read(stored: Stored) -> Stored:
     tensors, stated, assumed = _without_other_heads(stored.name, one_vit(stored)), stored.stated, []
     if "blocks.0.ls1.gamma" in tensors:  # DINOv2's own files
         tensors = renamed(tensors, {"^register_tokens": "reg_token", "^mask_token": None})
+    if tensors.keys() >= {"dist_token", "pos_embed"}:
+        tensors = without_register_positions(tensors)
     missing = [name for name in ("pos_embed", "blocks.0.mlp.fc2.weight") if name not in tensors]
     require(not missing, f"{stored.name} is no ViT that vitmae knows: it lacks {missing}.")
     width, channels, patch, _ = tensors[PATCH_WEIGHT].shape

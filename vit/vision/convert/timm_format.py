@@ -13,6 +13,7 @@ from vit.console import log
 from vit.errors import UserError, require
 from vit.fields import require_expressible
 from vit.store.checkpoint import write_tensors
+from vit.store.keys import renamed
 from vit.store.names import CONFIG, WEIGHTS
 from vit.store.stored import Stored
 from vit.vision.config import ViTConfig
@@ -27,10 +28,13 @@ from .state_dict import (
     stack_shape,
     their_names,
     with_plain_positions,
+    with_register_positions,
+    without_register_positions,
 )
 
 TIMM_NORM_EPS = 1e-6
 ACTIVATIONS = ("gelu", "relu")
+PLAIN_CLASSES = ("VisionTransformer", "VisionTransformerDistilled")
 POOLS = {"token": "cls", "avg": "mean"}
 
 
@@ -54,13 +58,12 @@ def read(stored: Stored) -> Stored:
         require(not differs, f"{stored.name} is not supported: it differs in its {part}.")
     require("blocks.0.mlp.fc2.weight" in tensors, f"{stored.name} lacks the tensors of a ViT.")
     channels, *image_size = data["input_size"]
-    tensors, registers = dict(tensors), peer.num_reg_tokens
+    tensors = renamed(tensors, {"^dist_token": "reg_token"})
+    registers = peer.num_prefix_tokens - 1
     if peer.no_embed_class:
         tensors["pos_embed"] = F.pad(tensors["pos_embed"], (0, 0, 1, 0))
-    elif registers:  # here registers have no positions, so theirs are added in
-        first, theirs_own, rest = tensors["pos_embed"].tensor_split([1, 1 + registers], dim=1)
-        tensors["reg_token"] = tensors["reg_token"] + theirs_own
-        tensors["pos_embed"] = torch.cat([first, rest], dim=1)
+    elif registers:
+        tensors = without_register_positions(tensors)
     encoder = ViTConfig(
         **stack_shape(tensors, "blocks."),
         heads=block.attn.num_heads,
@@ -91,6 +94,17 @@ def read(stored: Stored) -> Stored:
     return in_our_layout(stored, config, tensors)
 
 
+def created(stored: Stored, **options: Any) -> Any:
+    """Have timm build the architecture. A file must not make it read or download anything."""
+    import timm
+
+    harmless = {"pretrained": False, "checkpoint_path": None, "pretrained_cfg": None}
+    arguments = stored.config.get("model_args", {}) | options | harmless
+    name = stored.config["architecture"]
+    require(timm.is_model(name) and ":" not in name, f"timm has no architecture {name}.")
+    return timm.create_model(name, **arguments)
+
+
 def _skeleton(stored: Stored) -> Any:
     """Have timm build the architecture, with no weights: its name alone does not tell all."""
     import timm
@@ -99,10 +113,9 @@ def _skeleton(stored: Stored) -> Any:
     refusal = UserError(f"{stored.name} is a {name}, which is not a plain ViT.")
     if not timm.models.is_model_in_modules(name, ["vision_transformer", "deit"]):
         raise refusal
-    harmless = {"pretrained": False, "checkpoint_path": None, "pretrained_cfg": None}
     with torch.device("meta"):
-        peer = timm.create_model(name, **stored.config.get("model_args", {}) | harmless)
-    if type(peer).__name__ != "VisionTransformer" or not hasattr(peer.blocks[0], "mlp"):
+        peer = created(stored)
+    if type(peer).__name__ not in PLAIN_CLASSES or not hasattr(peer.blocks[0], "mlp"):
         raise refusal
     return peer
 
@@ -127,7 +140,7 @@ def write(model: Encoder, folder: Path) -> None:
         require(model.config.pool != "both", f"timm cannot express model.pool both. {USE_ONNX}")
         classes, mean_pooled = model.config.classes, model.config.pool == "mean"
     pool = "avg" if mean_pooled else "token"
-    description = {
+    description: dict[str, Any] = {
         "architecture": "vit_base_patch16_224",  # model_args replace all of its shape
         "num_classes": len(classes),
         "num_features": config.width,
@@ -167,11 +180,12 @@ def write(model: Encoder, folder: Path) -> None:
             f"timm's format cannot state this model's LayerNorm eps. For the very same outputs, "
             f"give create_model norm_layer=partial(torch.nn.LayerNorm, eps={config.norm_eps})."
         )
-    tensors = their_names(model)
-    first, rest = tensors["pos_embed"].tensor_split([1], dim=1)
-    tensors["pos_embed"] = torch.cat(
-        [first, first.new_zeros(1, config.registers, config.width), rest], 1
-    )
+    tensors = with_register_positions(their_names(model))
+    if "head_dist.weight" in tensors:
+        require(config.registers == 1, f"timm's DeiT cannot have registers. {USE_ONNX}")
+        description["architecture"] = "deit_base_distilled_patch16_224"
+        del description["model_args"]["reg_tokens"]
+        tensors["dist_token"] = tensors.pop("reg_token")
     folder.mkdir()
     (folder / CONFIG).write_text(json.dumps(description, indent=2) + "\n")
     write_tensors(folder / WEIGHTS, tensors, {"format": "pt"})

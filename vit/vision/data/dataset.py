@@ -179,12 +179,15 @@ class ImageDataset(Images):
         return {name: rows[0] for name, rows in tensors.items()}
 
 
-def sample_images(files: ImageFiles, model: ViTConfig, count: int, seed: int) -> Tensor:
-    """Return the fixed views of up to `count` images chosen by `seed`, as [B, C, H, W]."""
-    chosen = np.sort(permutation(seed, "sample", 0, len(files))[:count])
-    batch = Images(files, model).load(Indices.of(chosen))
+def sampled(files: ImageFiles, count: int, seed: int) -> NDArray[np.int64]:
+    return np.sort(permutation(seed, "sample", 0, len(files))[:count])
+
+
+def sample_images(files: ImageFiles, model: ViTConfig, count: int, seed: int) -> Tensors:
+    """Return the fixed views of up to `count` images chosen by `seed`, as a batch."""
+    batch = Images(files, model).load(Indices.of(sampled(files, count, seed)))
     problems = [f"Left out {path}: {reason}." for path, reason in batch.unreadable.items()]
     require(batch.tensors, " ".join(problems[:3]) + " No image is left to draw.")
     for problem in problems:
         log(problem)
-    return batch.tensors["images"]
+    return batch.tensors

@@ -14,8 +14,8 @@ from vit.inputs import ModelSource, is_path, named
 from vit.runtime.generators import generators_restored, seed_generators
 from vit.vision.config import ViTConfig
 from vit.vision.convert.loading import read_vit
-from vit.vision.drawing import bar_chart
 from vit.vision.model import ViT
+from vit.vision.pictures.charts import bar_chart
 
 from .objectives import OBJECTIVES
 from .probing import probe

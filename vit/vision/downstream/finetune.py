@@ -1,6 +1,5 @@
 """This is fine-tuning: by the MAE paper's recipe, or from a probe's head for few labels."""
 
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -13,31 +12,24 @@ from vit.core.inference import optimize_for_inference
 from vit.data.dataset import Indices, Tensors
 from vit.data.evaluator import Evaluator
 from vit.data.randomness import permutation
-from vit.errors import require
-from vit.store.stored import Stored
-from vit.train.start import Result, train
+from vit.data.samplers import BatchSampler, Sampler
+from vit.train.task import Loss
 from vit.vision.config import ViTConfig
-from vit.vision.convert.loading import classifier_from
 from vit.vision.data.augment import RandAugment, erase_and_mix, partners, sample_mixing
 from vit.vision.data.dataset import ImageDataset
-from vit.vision.heads import Classifier
+from vit.vision.layers import groups_by_layer
 from vit.vision.sources.classes import Labels
 from vit.vision.sources.index import ImageFiles
 
 from .features import Features
 from .probe import feature_shape
-from .settings import AugmentConfig, FinetuneConfig
+from .settings import AugmentConfig
 from .solver import Solver
-from .task import SetUp, Supervised
+from .task import Supervised
 
-MAX_PROBED = {
-    False: 10_000,
-    True: 500,
-}  # images for the head's start; with masks, each has many rows
+# The head starts from a probe of at most this many images. With masks, each has many rows.
+MAX_PROBED = {False: 10_000, True: 500}
 USUAL_WEIGHT_RMS = 0.05
-EMBEDDINGS = tuple(
-    f"encoder.{name}" for name in ("patch_embed", "pos_embed", "cls_token", "reg_token")
-)
 
 
 class AugmentedImages(ImageDataset):
@@ -57,6 +49,7 @@ class AugmentedImages(ImageDataset):
 
 
 class Finetuning(Supervised):
+    method = "trained with its encoder"
     data: AugmentedImages
 
     def __init__(
@@ -106,100 +99,27 @@ class Finetuning(Supervised):
         )
         with torch.no_grad():
             fit = Solver(features, self.objective, self.seed, device).fit()
-        model.head.load_state_dict({"weight": fit.weight, "bias": fit.bias})
+        for head in filter(None, (model.head, model.head_dist)):
+            head.load_state_dict({"weight": fit.weight, "bias": fit.bias})
 
-    def forward(self, batch: Tensors) -> tuple[Tensor, int]:
-        outputs, labels, augment = (
-            self.model(self.fused(self.augmented, batch)),
-            batch["labels"],
-            self.data.crop,
-        )
+    def forward(self, batch: Tensors) -> Loss:
+        losses = self.label_losses(self.model(self.fused(self.augmented, batch)), batch)
+        return losses.sum(), len(losses)
+
+    def label_losses(self, outputs: Tensor, batch: Tensors) -> Tensor:  # [B]
+        labels, augment = batch["labels"], self.data.crop
         losses = self.objective.losses(outputs, labels, augment.smoothing)
-        if augment.mixup or augment.cutmix:
-            losses = self.objective.losses(outputs, partners(labels), augment.smoothing).lerp(
-                losses, batch["lam"]
-            )
-        return losses.sum(), len(labels)
+        if not (augment.mixup or augment.cutmix):
+            return losses
+        others = self.objective.losses(outputs, partners(labels), augment.smoothing)
+        return others.lerp(losses, batch["lam"])
+
+    def sampler(self, batch_size: int, seed: int) -> Sampler:
+        repeats = self.data.crop.repeats
+        return BatchSampler(len(self.data), batch_size, seed, repeats, apart=repeats > 1)
 
     def augmented(self, batch: Tensors) -> Tensor:  # normalised [B, C, H, W]
         return erase_and_mix(self.model.encoder.patchify.normalise(batch["images"]), batch)
 
     def parameter_groups(self, weight_decay: float) -> list[dict[str, Any]]:
-        depth = self.model.config.encoder.depth
-        groups: dict[tuple[int, bool], list[nn.Parameter]] = defaultdict(list)
-        for name, parameter in self.model.named_parameters():
-            if parameter.requires_grad:
-                decays = parameter.ndim > 1 and not name.endswith(
-                    ("pos_embed", "cls_token", "reg_token")
-                )
-                groups[layer_of(name, depth), decays].append(parameter)
-        return [
-            {
-                "params": parameters,
-                "lr_scale": self.layer_decay ** (depth + 1 - layer)
-                * (self.encoder_lr_scale if layer <= depth else 1),
-                "weight_decay": weight_decay if decays else 0.0,
-            }
-            for (layer, decays), parameters in groups.items()
-        ]
-
-
-def layer_of(name: str, depth: int) -> int:
-    """Return 0 for the embeddings, i + 1 for block i, and depth + 1 for all else."""
-    if name.startswith("encoder.blocks."):
-        return int(name.split(".")[2]) + 1
-    return 0 if name.startswith(EMBEDDINGS) else depth + 1
-
-
-def finetune(config: FinetuneConfig) -> Result:
-    """Start or resume the fine-tuning run that `config` describes."""
-    return train(build_task, config)
-
-
-def build_task(config: FinetuneConfig) -> Finetuning:
-    options, parts = config.model, SetUp(config, config.model)
-    if options.pool == "auto":
-        pool, norm_after_pool = parts.own_pool, parts.shape.norm_after_pool
-    else:
-        pool, norm_after_pool = options.pool, options.pool == "mean"
-    if parts.task == "segmentation":
-        pool, norm_after_pool = "cls" if options.pool == "auto" else pool, False
-    model = parts.classifier(pool, drop_path=options.drop_path, norm_after_pool=norm_after_pool)
-    has_head = parts.stored is not None and _carry_over_head(model, parts.stored)
-    depth, last, labels = parts.shape.depth, options.last_blocks, parts.labels
-    require((last or 0) <= depth, f"model.last_blocks is {last}, and the model has only {depth}.")
-    for name, parameter in model.named_parameters():
-        parameter.requires_grad = last is None or layer_of(name, depth) > depth - last
-    return Finetuning(
-        model,
-        AugmentedImages(labels.files, labels, model.config.encoder, config.augment),
-        parts.val(model),
-        layer_decay=options.layer_decay,
-        is_lr_relative=options.relative_lr,
-        probes_first=options.head_init == "probe" and not (has_head or parts.has_begun),
-        balance=config.balance,
-        seed=config.train.seed,
-        cache_gb=config.cache_gb,
-        origin=parts.origin,
-    )
-
-
-def _carry_over_head(model: Classifier, stored: Stored) -> bool:
-    """The old norm and head stay only if they still see the same input, and the same classes."""
-    before, now = stored.config, model.config
-    if ViTConfig(**before["encoder"]).norm_after_pool != now.encoder.norm_after_pool:
-        model.encoder.norm.reset_parameters()
-        return False
-    same = before.get("classes"), before.get("pool", "cls"), before.get("task", "classification")
-    if same != (now.classes, now.pool, now.task):
-        return False
-    old = classifier_from(stored)
-    weight, bias = old.plain_head()
-    head = {
-        "weight": weight / model.target_std[..., None],
-        "bias": (bias - model.target_mean) / model.target_std,
-    }
-    model.head.load_state_dict(head)
-    if model.attn_pool and old.attn_pool:
-        model.attn_pool.load_state_dict(old.attn_pool.state_dict())
-    return True
+        return groups_by_layer(self, weight_decay, self.layer_decay, self.encoder_lr_scale)

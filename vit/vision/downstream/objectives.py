@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from vit.data.dataset import Tensors
 from vit.errors import UserError
 from vit.vision.config import ClassifierConfig
-from vit.vision.drawing import bar_chart, scatter_plot
+from vit.vision.pictures.charts import bar_chart, scatter_plot
 from vit.vision.sources.classes import IGNORED, Labels, label_of
 from vit.vision.sources.index import ImageFiles
 
@@ -32,6 +32,8 @@ Metrics = dict[str, Any]
 class Objective(nn.Module, ABC):
     main: str  # the score that sums a model up. It has an interval and a baseline
     charts: dict[str, list[str]]
+    head: str  # what is trained, in a sentence, for a number of outputs
+    loss_title = "Cross-entropy, nats an image"
     curvature = 0.1  # of the loss in the outputs, roughly, for the probe's preconditioner
     weights: Tensor | None
 
@@ -82,9 +84,13 @@ class Objective(nn.Module, ABC):
 
 class Classes(Objective):
     main = "top1"
+    head = "A classifier of {} classes"
     charts = {
-        "Held-out top-1, %": ["val_top1"],
-        "Held-out balanced top-1, %": ["val_balanced_top1"],
+        "Held-out top-1 accuracy, %": ["val_top1"],
+        "Held-out balanced top-1 accuracy, %": ["val_balanced_top1"],
+        "Held-out F1, %": ["val_f1"],
+        "Held-out AUC, %": ["val_auc"],
+        "Held-out top-5 accuracy, %": ["val_top5"],
     }
 
     def balancing(self, labels: Labels) -> np.ndarray:
@@ -125,6 +131,7 @@ class Classes(Objective):
         )
         scores |= {
             "balanced_top1": 100 * balanced,
+            "baseline_balanced_top1": 100 / len(present),
             "f1": 100 * float(metrics.f1_scores(hits, said, actual).mean()),
         }
         if "log_probs" in rows:
@@ -169,7 +176,12 @@ class Classes(Objective):
 
 class LabelSets(Objective):
     main = "map"
-    charts = {"Held-out mean average precision, %": ["val_map"], "Held-out F1, %": ["val_f1"]}
+    head = "A classifier of sets of {} labels"
+    charts = {
+        "Held-out mean average precision, %": ["val_map"],
+        "Held-out F1, %": ["val_f1"],
+        "Held-out AUC, %": ["val_auc"],
+    }
 
     def balancing(self, labels: Labels) -> np.ndarray:
         positives = labels.values.sum(axis=0, dtype=np.int64)
@@ -215,7 +227,13 @@ class LabelSets(Objective):
 
 class Numbers(Objective):
     main = "r2"
-    charts = {"Held-out R²": ["val_r2"], "Held-out RMSE": ["val_rmse"]}
+    head = "A regression head"
+    loss_title = "Squared error, in variances of the labels"
+    charts = {
+        "Held-out R²": ["val_r2"],
+        "Held-out RMSE, in the labels' units": ["val_rmse"],
+        "Held-out mean absolute error, in the labels' units": ["val_absolute_error"],
+    }
     curvature = 2.0
     mean: Tensor
     std: Tensor
@@ -261,6 +279,8 @@ class Numbers(Objective):
 
 class Masks(Objective):
     main = "miou"
+    head = "A segmentation head for {} classes"
+    loss_title = "Cross-entropy, nats a pixel"
     charts = {
         "Held-out mIoU, %": ["val_miou"],
         "Held-out pixel accuracy, %": ["val_pixel_accuracy"],

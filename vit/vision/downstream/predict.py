@@ -13,9 +13,9 @@ from vit.vision.codecs.images import describe
 from vit.vision.config import Pool
 from vit.vision.data.dataset import Images
 from vit.vision.data.statistics import fitted_for_inference
-from vit.vision.drawing import class_colours
 from vit.vision.heads import Classifier
 from vit.vision.model import ViT
+from vit.vision.pictures.drawing import class_colours
 from vit.vision.sources.classes import label_of
 from vit.vision.sources.index import ImageFiles
 from vit.vision.sources.masks import COLOURS, mask_code
@@ -94,11 +94,27 @@ def embed(
     encoder: ViT, files: ImageFiles, pool: Pool, evaluator: Evaluator
 ) -> dict[str, NDArray[Any]]:
     """Return `paths` [N] and `features` [N, D]; and any `labels` [N] and `unreadable` paths."""
+    unreadable: dict[str, str] = {}
+    read, features = features_of(encoder, files, pool, evaluator, unreadable)
+    paths = np.array([files.path(index) for index in read])
+    arrays = {"paths": paths, "features": features}
+    if any(labels := [label_of(files, index) or "" for index in read]):
+        arrays["labels"] = np.array(labels)
+    return arrays | ({"unreadable": np.array(list(unreadable))} if unreadable else {})
+
+
+def features_of(
+    encoder: ViT,
+    files: ImageFiles,
+    pool: Pool,
+    evaluator: Evaluator,
+    unreadable: dict[str, str] | None = None,
+) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+    """Return the numbers of the files that could be read, and their features."""
     features = np.empty(
         (len(files), encoder.config.width * (2 if pool == "both" else 1)), np.float32
     )
     read = np.empty(len(files), np.int64)
-    unreadable: dict[str, str] = {}
     done, encoder = 0, evaluator.optimized(encoder)
     for batch in evaluator.batches(
         Images(files, fitted_for_inference(encoder.config, files)), "Embedding", unreadable
@@ -107,8 +123,4 @@ def embed(
         with evaluator.running():
             features[rows] = encoder.embed(batch["images"], pool).float().cpu().numpy()
         read[rows] = batch["index"].cpu().numpy()
-    paths = np.array([files.path(index) for index in read[:done]])
-    arrays = {"paths": paths, "features": features[:done]}
-    if any(labels := [label_of(files, index) or "" for index in read[:done]]):
-        arrays["labels"] = np.array(labels)
-    return arrays | ({"unreadable": np.array(list(unreadable))} if unreadable else {})
+    return read[:done], features[:done]

@@ -14,6 +14,7 @@ from vit.data.dataset import Indices, Tensors, require_mostly_readable
 from vit.data.evaluator import Evaluator, Interrupted, combined
 from vit.data.randomness import permutation
 from vit.errors import require
+from vit.train.task import Loss
 from vit.vision.config import Pool
 from vit.vision.data.dataset import ImageDataset
 from vit.vision.heads import Classifier
@@ -24,6 +25,10 @@ from .solver import Solver
 from .task import Supervised
 
 PRIMING_IMAGES = 32
+# Attention starts out flat. At the head's rate, the head would fit before the queries had moved.
+QUERY_LR_SCALE = 50
+KEPT_PATCHES = 0.25  # in each step of an attention probe: its only augmentation
+LEAST_KEPT = 9
 
 
 class PaperProbe(Supervised):
@@ -42,7 +47,7 @@ class PaperProbe(Supervised):
             variance, mean = torch.var_mean(features, dim=0)
             norm.load_state_dict({"running_mean": mean, "running_var": variance}, strict=False)
 
-    def forward(self, batch: Tensors) -> tuple[Tensor, Tensor | int]:
+    def forward(self, batch: Tensors) -> Loss:
         is_enough = len(batch["labels"]) > 1 or self.model.batch_norm is None
         require(is_enough, "BatchNorm needs an even batch, and 2 images on each device.")
         return super().forward(batch)
@@ -79,9 +84,21 @@ class CachedProbe(Supervised):
             self.model.attn_pool.mean, self.model.attn_pool.std = self.data.statistics(device)
 
     def outputs(self, batch: Tensors) -> Tensor:
-        outputs, shape = self.model.outputs(batch["features"]), self.model.config.encoder
+        features, shape = batch["features"], self.model.config.encoder
+        if self.training and self.model.attn_pool:
+            order = torch.rand(features.shape[:2], device=features.device).argsort()
+            kept = order[:, : max(round(KEPT_PATCHES * shape.patches), LEAST_KEPT), None]
+            features = features.take_along_dim(kept, dim=1)
+        outputs = self.model.outputs(features)
         is_dense = self.model.config.task == "segmentation"
         return self.model.as_map(outputs, shape.grid, shape.image_size) if is_dense else outputs
+
+    def parameter_groups(self, weight_decay: float) -> list[dict[str, Any]]:
+        groups, pool = super().parameter_groups(weight_decay), self.model.attn_pool
+        if pool is None:
+            return groups
+        groups[0]["params"] = [p for p in groups[0]["params"] if p is not pool.queries]
+        return [*groups, groups[0] | {"params": [pool.queries], "lr_scale": QUERY_LR_SCALE}]
 
     def blocks(self) -> list[nn.Module]:
         return []

@@ -3,9 +3,9 @@
 from typing import Any
 
 from vit.console import log
-from vit.errors import require
 from vit.train.start import Result, train
 from vit.train.task import Task
+from vit.vision.convert.loading import block_number
 from vit.vision.data.dataset import ImageDataset
 
 from .probe import CachedProbe, ExactProbe, PaperProbe
@@ -25,14 +25,18 @@ def build_task(config: ProbeConfig) -> Task:
     parts, by_the_paper = SetUp(config, config.model), config.protocol == "paper"
     pool = config.model.pool or ("mean" if parts.own_pool == "attention" else parts.own_pool)
     is_dense, layer, depth = parts.task == "segmentation", config.model.layer, parts.shape.depth
+    if layer is None and parts.stored and (layer := parts.stored.config.get("layer")) is not None:
+        log(
+            f"Probing block {layer}, where this model's features are best. --model.layer names "
+            "another."
+        )
     # On one token, the order of norm and pooling is moot; other libraries expect the norm first.
     norm_after_pool = parts.shape.norm_after_pool and pool == "mean" and not is_dense
     model = parts.classifier(
         pool, by_the_paper and not is_dense, drop_path=0.0, norm_after_pool=norm_after_pool
     )
     if isinstance(layer, int):
-        require(-depth <= layer < depth, f"model.layer is {layer}, and there are {depth} blocks.")
-        model.encoder.truncate(layer % depth + 1)
+        model.encoder.truncate(block_number(layer, parts.shape) + 1)
     model.encoder.requires_grad_(False)
     crop, labels = config.augment if by_the_paper else None, parts.labels
     data = model, ImageDataset(labels.files, model.config.encoder, crop, labels), parts.val(model)

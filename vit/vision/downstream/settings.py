@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from vit.errors import require
+from vit.errors import require, require_positive
 from vit.vision.config import CropConfig, HeadPool, TaskName, ViTOptions
 from vit.vision.settings import ImageRunConfig
 
@@ -46,6 +46,7 @@ class AugmentConfig(CropConfig):
         mixup: Alpha of the Beta distribution that blends two images; 0 for none.
         cutmix: Alpha for pasting a part of one image into another; 0 for none.
         smoothing: Label smoothing.
+        repeats: Crops of each image in its step: DeiT's repeated augmentation.
     """
 
     area: tuple[float, float] = (0.08, 1.0)
@@ -54,10 +55,12 @@ class AugmentConfig(CropConfig):
     mixup: float = 0.0
     cutmix: float = 0.0
     smoothing: float = 0.0
+    repeats: int = 1
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(min(self.mixup, self.cutmix) >= 0, "augment.mixup and cutmix cannot be negative.")
+        require_positive(self, "repeats", prefix="augment.")
         for name in ("erase", "smoothing"):
             require(0 <= getattr(self, name) <= 1, f"augment.{name} must be from 0 to 1.")
 
@@ -89,15 +92,47 @@ class FinetuneOptions(ViTOptions):
 
 
 @dataclass(kw_only=True)
-class FinetuneConfig(SupervisedConfig):
-    """Fine-tune an encoder and a head"""
+class DistillConfig:
+    """Learning from --teacher, by DeiT's distillation token
 
+    Args:
+        loss: hard predicts the teacher's top class, and soft its probabilities.
+        weight: The teacher's share of the loss. By default 0.5 if hard, and 0.1 if soft.
+        temperature: Both models' logits are divided by this in the soft loss.
+    """
+
+    loss: Literal["hard", "soft"] = "hard"
+    weight: float | None = None
+    temperature: float = 3.0
+
+    def __post_init__(self) -> None:
+        require(self.weight is None or 0 < self.weight < 1, "distill.weight must be in (0, 1).")
+        require_positive(self, "temperature", prefix="distill.")
+
+
+@dataclass(kw_only=True)
+class FinetuneConfig(SupervisedConfig):
+    """Fine-tune an encoder and a head
+
+    Args:
+        teacher: A classifier of the same classes to learn from too: any of ours, or of timm's.
+    """
+
+    FREE_SETTINGS = (*SupervisedConfig.FREE_SETTINGS, "teacher")
+
+    teacher: str | None = None
+    distill: DistillConfig = field(default_factory=DistillConfig)
     model: FinetuneOptions = field(default_factory=FinetuneOptions)
     augment: AugmentConfig = field(default_factory=AugmentConfig)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         augment = self.augment
+        if self.teacher is not None:
+            require(
+                self.task in (None, "classification"), "--teacher is for --task classification."
+            )
+            require(self.model.pool in ("cls", "auto"), "--teacher needs --model.pool cls.")
         require(
             self.task != "segmentation"
             or not (augment.rand_augment or augment.mixup or augment.cutmix),

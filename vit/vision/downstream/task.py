@@ -15,6 +15,7 @@ from vit.errors import require
 from vit.inputs import ImageSource, value_of
 from vit.train.logging.report import data_uri
 from vit.train.resume import description_so_far
+from vit.train.task import Loss
 from vit.vision.codecs.images import Unreadable
 from vit.vision.config import ClassifierConfig, HeadPool, ViTConfig, ViTOptions
 from vit.vision.convert.adapt import adapted
@@ -22,9 +23,9 @@ from vit.vision.convert.loading import encoder_from, read_vit
 from vit.vision.data.dataset import ImageDataset
 from vit.vision.data.statistics import fitted_for_inference, fitted_for_training
 from vit.vision.data.transforms import centre_crop
-from vit.vision.drawing import labelled_grid, tinted, to_picture
 from vit.vision.heads import Classifier
 from vit.vision.model import ViT
+from vit.vision.pictures.drawing import labelled_grid, tinted, to_picture
 from vit.vision.sources.classes import Labels, read_labels
 from vit.vision.sources.find import find_images
 from vit.vision.sources.index import ImageFiles
@@ -41,6 +42,8 @@ MAX_FINE_CLASSES = 32  # with more, a segmentation head has 2 × 2 cells in a pa
 
 class Supervised(ImageTask):
     model: Classifier
+    baseline = "always giving the same answer"
+    method = "trained over a frozen encoder"
 
     def __init__(
         self,
@@ -57,9 +60,11 @@ class Supervised(ImageTask):
             model.config, data.labels if balance else None
         )
         self.charts, self.seed = self.objective.charts, seed
+        self.loss_title = self.objective.loss_title
+        self.purpose = f"{self.objective.head.format(len(model.config.classes))} was {self.method}"
         self._latest: tuple[Tensors, dict[str, Any]] | None = None
 
-    def forward(self, batch: Tensors) -> tuple[Tensor, Tensor | int]:
+    def forward(self, batch: Tensors) -> Loss:
         losses = self.objective.losses(self.outputs(batch), batch["labels"])
         return losses.sum(), len(losses)
 
@@ -169,7 +174,8 @@ class SetUp:
         self.stored = None if config.init is None else read_vit(config.init, options)
         self.origin = self.stored.fingerprint() if self.stored else None
         self.init = ViTConfig(**self.stored.config["encoder"]) if self.stored else None
-        self.own_pool: HeadPool = self.stored.config.get("pool", "cls") if self.stored else "cls"
+        usual: HeadPool = "mean" if self.init and self.init.causal else "cls"
+        self.own_pool: HeadPool = self.stored.config.get("pool", usual) if self.stored else usual
         self.has_begun = (so_far := description_so_far(config.out)) is not None
         self.shape = fitted_for_training(options, self.init, self.labels.files, so_far)
         if self.task == "segmentation":  # every pixel needs a prediction

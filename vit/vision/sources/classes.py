@@ -73,7 +73,7 @@ def read_labels(
         if files.labels is not None and not is_stated:
             _require_plain_classes(names)
         classes = sorted(set(names), key=int if are_numbers and files.labels is not None else str)
-    numbers = _numbers_in(classes, names, are_numbers, files.labels is not None, order)
+    numbers = numbers_in(classes, names, order, files.labels is not None)
     unknown = [name for name in names if name not in numbers]
     require(
         not unknown,
@@ -155,9 +155,11 @@ def _require_plain_classes(names: list[str]) -> None:
         )
 
 
-def _numbers_in(
-    classes: list[str], names: list[str], are_numbers: bool, are_stated: bool, order: str
+def numbers_in(
+    classes: list[str], names: list[str], order: str, are_stated: bool = False
 ) -> dict[str, int]:
+    """Return a model's number for each of the data's class `names` that it has."""
+    are_numbers = all(name.isdecimal() for name in names)
     is_imagenet = imagenet.is_imagenet(classes)
     are_wordnet_ids = all(re.fullmatch(r"n\d{8}", name) for name in names)
     if are_wordnet_ids and (is_imagenet or classes == list(map(str, range(1000)))):

@@ -1,0 +1,1 @@
+"""A constituency parser is the translator, from sentences to their linearised trees."""

@@ -1,0 +1,1 @@
+"""These modules draw what image models do."""
