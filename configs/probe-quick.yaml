@@ -1,5 +1,5 @@
 # The quick probe: encodes each image once, and fits a linear head by cross-validation.
-# It is not the paper's protocol. The docs' results hold it against scikit-learn.
+# Measured against scikit-learn in the docs' results. It is not the paper's protocol.
 protocol: quick
 model: # the whole image, so that nothing at its border is lost
   fit: stretch

@@ -1,5 +1,5 @@
 # The quick probe by AdamW at seven rates, whose time is fixed by its steps, however many classes.
-# It is not the paper's protocol.
+# Measured on CIFAR-10 in the docs' results. It is not the paper's protocol.
 protocol: quick
 sweep: [0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0]
 train:

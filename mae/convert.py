@@ -59,6 +59,11 @@ def _with_decoder(stored: Stored, read_encoder: Callable[[Stored], Stored]) -> S
 
 def from_stored(stored: Stored) -> MAE:
     require(
+        not stored.config["encoder"].get("palette"),
+        f"{stored.name} is an iGPT, and not an MAE. To train it further, give an igpt recipe as "
+        "--config.",
+    )
+    require(
         stored.config["kind"] == KIND,
         f"{stored.name} is not a whole masked autoencoder: its decoder is missing. A run with a "
         "teacher has one only under distill.pixel_weight.",

@@ -8,6 +8,8 @@ from itertools import product
 import torch
 from torch import Tensor
 
+from vit.console import log
+
 from .model import MAE
 from .restore import restore_statistics
 
@@ -46,7 +48,10 @@ def _predict(model: MAE, image: Tensor, hidden: Tensor) -> Tensor:  # [1, N, P]
     fade = (down[:, None] * across)[..., None].square().to(image.device)
     sums = torch.zeros(*hidden.shape, model.config.predicted_values, device=image.device)
     weights = torch.zeros_like(sums[..., :1])
-    for y, x in product(*map(_starts, hidden.shape, config.grid)):
+    starts = list(product(*map(_starts, hidden.shape, config.grid)))
+    if blind := sum(bool(hidden[y : y + rows, x : x + columns].all()) for y, x in starts):
+        log(f"{blind} of the {len(starts)} tiles have no visible patch. Fewer --tiles would help.")
+    for y, x in starts:
         tile = slice(y, y + rows), slice(x, x + columns)
         pixels = image[..., y * side : (y + rows) * side, x * side : (x + columns) * side]
         holes = hidden[tile].flatten()

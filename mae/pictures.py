@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from vit.data.dataset import Indices
-from vit.errors import require
+from vit.errors import UserError, require
 from vit.inputs import is_path
 from vit.store.registry import kind_named, resolved
 from vit.vision.heads import encoder_of
@@ -51,7 +51,10 @@ def drawn_mask(
 
 def own_mask(source: Any, grid: tuple[int, int]) -> Tensor:  # bool [h, w]
     """A patch is hidden if any of it is light in the mask, which is stretched over the image."""
-    picture = Image.open(Path(source).expanduser()) if is_path(source) else source
+    try:
+        picture = Image.open(Path(source).expanduser()) if is_path(source) else source
+    except OSError as error:
+        raise UserError(f"The mask cannot be read: {error}") from None
     if isinstance(picture, Image.Image):
         picture = ImageOps.exif_transpose(picture)
         if picture.has_transparency_data:
@@ -91,7 +94,7 @@ def reconstruction_columns(
             is_estimated = model.description().get("target") == "normalised"
             note = "\n(brightness estimated)" if is_estimated else ""
             if raw:
-                columns.append(Column(f"whole prediction{note}", list(map(to_picture, drawn))))
+                columns.append(Column(f"whole {title}{note}", list(map(to_picture, drawn))))
             columns.append(Column(title + note, list(map(to_picture, pasted)), losses.tolist()))
     return [*columns, Column("original", list(map(to_picture, originals)))]
 

@@ -126,6 +126,7 @@ class PretrainConfig(ImageRunConfig):
         )
         if self.igpt.objective:
             others = [
+                getattr(self.model, "mask_ratio", None),
                 self.model.last_blocks,
                 self.teacher,
                 self.loss,
@@ -137,7 +138,7 @@ class PretrainConfig(ImageRunConfig):
                 all(other in (None, ()) for other in others)
                 and self.augment.masks == self.model.layer_decay == 1,
                 "An iGPT takes no teacher, loss, mask, transform, augment.growth, augment.masks, "
-                "model.layer_decay or model.last_blocks.",
+                "model.mask_ratio, model.layer_decay or model.last_blocks.",
             )
         elif self.init is None:
             self.model.mae()  # refuses an impossible model before any slow import

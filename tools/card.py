@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,18 +10,17 @@ import yaml
 
 from vit.errors import some
 from vit.inputs import ModelSource, is_path
+from vit.store.origins import CARD, HUB_NAME, front_matter, origins_of, short_name
 from vit.store.run_folder import RunFolder, is_context, latest_metrics, read_rows
 from vit.train.logging.summary import About
 from vit.vision.config import ViTConfig
 
-CARD = "README.md"
 LIBRARIES = {
     "timm": "timm",
     "hf": "transformers",
     "hf-mae": "transformers",
     "ctranslate2": "ctranslate2",
 }
-HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 MAX_CLASSES_SHOWN = 50
 TIMM_LINES = """import timm
 
@@ -32,6 +30,14 @@ TRANSFORMERS_LINES = """from transformers import AutoImageProcessor, {0}
 
 model = {0}.from_pretrained(".")
 processor = AutoImageProcessor.from_pretrained(".")"""
+PREPARE_LINES = """
+
+
+def prepare(paths):  # with vitmae installed; the section above says what this does
+    import vitmae
+
+    encoder = vitmae.load_encoder(".")
+    return encoder.patchify.normalise(vitmae.prepare(encoder, paths))"""
 CTRANSLATE2_LINES = """import ctranslate2
 import sentencepiece
 
@@ -40,37 +46,40 @@ tokenizer = sentencepiece.SentencePieceProcessor("tokenizer.model")"""
 
 
 def write_card(folder: Path, to: str, source: ModelSource, config: dict[str, Any]) -> None:
-    """`config` is the model's description. No path of this machine goes into the card."""
-    run, origins = _run_of(source), dict(_origins(source))
+    """`config` is the model's description. Of a path, the card has only the last parts."""
+    run, origins = _run_of(source), dict(origins_of(source))
+    bases = list(filter(HUB_NAME.fullmatch, origins))
+    origins |= {name: _hub_licence(name) for name in bases if not origins[name]}
     front: dict[str, Any] = {"library_name": LIBRARIES.get(to, to), "tags": ["vitmae"]}
-    if bases := [name for name in origins if HUB_NAME.fullmatch(name)]:
-        front["base_model"] = bases
+    front |= {"vitmae_origins": origins} | ({"base_model": bases} if bases else {})
+    if len(licences := set(origins.values())) == 1 and None not in licences:
+        front["license"] = licences.pop()
     parts = [f"---\n{yaml.safe_dump(front)}---", f"# {_what(config, to)}"]
     if run:
         about = About.read(run)
-        parts += ["## Training", _escaped(about.sentence(run, _short))]
-        if scores := _scores(run, about, source):
+        parts += ["## Training", _escaped(about.sentence(run, short_name))]
+        if scores := _scores(run, about):
             parts += ["## Held-out scores", *scores]
     else:
         parts += [
             "## Training",
-            "It came with no run folder, so its data and scores are not known.",
+            "It is not a run's final model, so no data or scores are given.",
         ]
     if "encoder" in config:
         parts += ["## Input and output", _preprocessing(config)]
-    licences = [
+    lines = [
         f"- {_escaped(name)}: "
         f"{_escaped(licence or 'its licence could not be found. Check it before you share this')}."
         for name, licence in origins.items()
     ]
     parts += [
         "## Licence",
-        "These weights derive from:\n\n" + "\n".join(licences)
+        "These weights derive from:\n\n" + "\n".join(lines)
         if origins
-        else "It was trained from random weights.",
+        else "It derives from no other weights.",
     ]
     parts += ["The terms of the training data apply too.", "## Loading it", "In this folder:"]
-    parts += [f"```python\n{_loading(folder, to)}\n```"] if to in LIBRARIES else []
+    parts += [f"```python\n{_loading(folder, to, config)}\n```"] if to in LIBRARIES else []
     (folder / CARD).write_text("\n\n".join(parts) + "\n", "utf-8", "backslashreplace")
 
 
@@ -91,7 +100,7 @@ def _what(config: dict[str, Any], to: str) -> str:
     )
 
 
-def _scores(run: RunFolder, about: About, source: ModelSource) -> list[str]:
+def _scores(run: RunFolder, about: About) -> list[str]:
     results = latest_metrics(read_rows(run.metrics))
     if not (main := about.main_score(results)) or not run.model.exists():
         return []
@@ -105,7 +114,7 @@ def _scores(run: RunFolder, about: About, source: ModelSource) -> list[str]:
         "|---|---|",
         *(f"| `{k}` | {v:.5g} |" for k, v in numbers.items()),
     ]
-    return [_escaped(" ".join([main, *about.warnings(results)])), "\n".join(table)]
+    return [_escaped(" ".join([main, *about.warnings(run, results)])), "\n".join(table)]
 
 
 def _preprocessing(config: dict[str, Any]) -> str:
@@ -113,9 +122,11 @@ def _preprocessing(config: dict[str, Any]) -> str:
     (height, width), (rows, columns) = shape.image_size, shape.size_before_crop
     how = "stretched to" if shape.fit == "stretch" else "scaled with its aspect kept, to cover"
     lines = [
-        f"An image is {how} {rows} × {columns} px ({shape.interpolation}). The model sees the "
-        f"central {height} × {width} px, in {shape.channels} channel{'s' * (shape.channels > 1)}."
+        f"An image is {how} {rows} × {columns} px ({shape.interpolation}), in {shape.channels} "
+        f"channel{'s' * (shape.channels > 1)}."
     ]
+    if shape.fit == "crop" or shape.crop_share < 1:
+        lines.append(f"The model sees the central {height} × {width} px.")
     if shape.bands:
         lines.append(f"The channels are a file's bands {list(shape.bands)}, counted from 1.")
     ranges: Any = [list(pair) for pair in shape.value_range] or [0, 2 ** (shape.bit_depth or 8) - 1]
@@ -128,11 +139,18 @@ def _preprocessing(config: dict[str, Any]) -> str:
     return "\n".join(f"- {line}" for line in lines)
 
 
-def _loading(folder: Path, to: str) -> str:
-    if LIBRARIES[to] != "transformers":
-        return TIMM_LINES if to == "timm" else CTRANSLATE2_LINES
-    (name,) = json.loads((folder / "config.json").read_bytes())["architectures"]
-    return TRANSFORMERS_LINES.format(name)
+def _loading(folder: Path, to: str, config: dict[str, Any]) -> str:
+    if to == "ctranslate2":
+        return CTRANSLATE2_LINES
+    lines = TIMM_LINES
+    if to != "timm":
+        (name,) = json.loads((folder / "config.json").read_bytes())["architectures"]
+        lines = TRANSFORMERS_LINES.format(name)
+    shape = ViTConfig(**config["encoder"])
+    if shape.value_range or shape.bit_depth or shape.bands or shape.channels != 3:
+        # Those libraries' own preprocessing is for 8-bit colour.
+        lines = lines.rpartition("\n")[0].replace("AutoImageProcessor, ", "") + PREPARE_LINES
+    return lines
 
 
 def _run_of(source: ModelSource) -> RunFolder | None:
@@ -143,36 +161,12 @@ def _run_of(source: ModelSource) -> RunFolder | None:
     return run if run.is_a_run() and run.config.exists() else None
 
 
-def _origins(source: ModelSource, depth: int = 0) -> Iterator[tuple[str, str | None]]:
-    """Follow --init and --teacher from run to run, to the weights that came from elsewhere."""
-    if (run := _run_of(source)) and depth < 20:  # a run folder may have been replaced since
-        settings = yaml.safe_load(run.config.read_bytes())
-        for parent in filter(None, (settings.get("init"), settings.get("teacher"))):
-            yield from _origins(parent, depth + 1)
-    elif not is_path(source):
-        yield "a model that was given from Python", None
-    else:
-        yield _short(str(source)), _licence(str(source))
+def _hub_licence(name: str) -> str | None:
+    from huggingface_hub import hf_hub_download
 
-
-def _licence(name: str) -> str | None:
-    from huggingface_hub import ModelCard, hf_hub_download
-
-    path = Path(name).expanduser()
     with suppress(Exception):  # with no network or no card, ours says that it is not known
-        is_remote = HUB_NAME.fullmatch(name) and not path.parent.is_dir()
-        card = Path(hf_hub_download(name, CARD)) if is_remote else path / CARD
-        return str(ModelCard(card.read_text("utf-8")).data.get("license") or "") or None
+        return str(front_matter(Path(hf_hub_download(name, CARD)))["license"])
     return None
-
-
-def _short(name: str) -> str:
-    """Keep a Hub name whole, and of a path, enough to recognise it by."""
-    path = Path(name)
-    if HUB_NAME.fullmatch(name) and not path.parent.is_dir():
-        return name
-    is_common = path.stem in ("train", "val", "test", "model")
-    return f"./{path.parent.name}/{path.name}".replace("//", "/") if is_common else f"./{path.name}"
 
 
 def _escaped(text: str) -> str:

@@ -2,6 +2,7 @@ import json
 from functools import partial
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 import transformers
@@ -90,3 +91,13 @@ def test_it_pretrains_resumes_evaluates_and_probes(
 def test_too_long_a_sequence_is_refused(tmp_path, photos):
     with pytest.raises(UserError, match="4,096 tokens"):
         vitmae.pretrain("igpt-cifar", data=photos, out=tmp_path, model={"image_size": 224})
+
+
+def test_the_palette_keeps_its_scale_and_onnx_has_the_features_of_embed(tmp_path, theirs, photos):
+    with pytest.raises(UserError, match="palette fixes"):
+        vitmae.load(theirs[0], mean=[0.4] * 3)
+    model = vitmae.load(theirs[0])
+    session = onnxruntime.InferenceSession(vitmae.export(model, "onnx", tmp_path / "a.onnx"))
+    images = model.encoder.patchify.normalise(vitmae.prepare(model, photos))
+    (found,) = session.run(["features"], {"images": images.numpy()})
+    np.testing.assert_allclose(found, vitmae.embed(model, photos)["features"], atol=1e-4)

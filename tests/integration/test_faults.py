@@ -186,7 +186,7 @@ def test_a_save_that_fails_in_the_background_stops_the_run(settings, monkeypatch
 
 
 def test_running_out_of_memory_names_the_setting(settings, pretrained, photos, monkeypatch):
-    monkeypatch.setattr(Pretraining, "forward", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr("mae.model.MAE.losses", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     with pytest.raises(UserError, match=r"out of memory\. Lower train\.micro_batch"):
         vitmae.pretrain(**settings)
     with pytest.raises(UserError, match="Lower --batch_size"):

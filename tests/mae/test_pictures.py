@@ -112,7 +112,7 @@ def test_the_odd_image_ranks_first_whatever_the_batch(tmp_path):
 def test_progress_has_a_column_and_a_frame_for_each_evaluation(tmp_path, photos):
     run = vitmae.pretrain(data=photos, out=tmp_path / "run", **tiny(train__eval_every=3))
     columns = grid_columns(vitmae.progress(run))
-    assert [title for title, _ in columns] == [
+    assert [title.split("\n")[0] for title, _ in columns] == [
         "masked 75%",
         "step 3",
         "step 6",

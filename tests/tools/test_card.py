@@ -1,4 +1,5 @@
 import re
+import shutil
 
 import pytest
 import torch
@@ -20,6 +21,8 @@ def test_a_card_has_the_data_scores_and_licence_and_its_lines_run(
     data = {"data": colours, "val": colours_val}
     first = vitmae.probe(init=base, **data, out=tmp_path / "first")
     run = vitmae.probe(init=first, **data, out=tmp_path / "second")
+    shutil.rmtree(base)
+    shutil.rmtree(first)
     monkeypatch.chdir(vitmae.export(run.model, to, tmp_path / "out"))
     text = ModelCard.load("README.md").text
     assert "base: cc-by-nc-4.0" in text and "on 30 images" in text and "blue, green, red" in text
@@ -27,6 +30,11 @@ def test_a_card_has_the_data_scores_and_licence_and_its_lines_run(
     assert str(tmp_path.parent) not in text
     exec(re.search("```python\n(.*?)```", text, re.S)[1], names := {})
     assert isinstance(names["model"], torch.nn.Module)
+    for number, model in enumerate(
+        (".", vitmae.load(run, image_size=8), *run.folder.glob("checkpoints/*"))
+    ):
+        again = vitmae.export(model, "timm", tmp_path / str(number))
+        assert ModelCard.load(again / "README.md").data.license == "cc-by-nc-4.0"
 
 
 @pytest.mark.parametrize("target", ["normalised", "raw"])

@@ -10,6 +10,7 @@ import vitmae
 from mae.settings import PretrainConfig
 from tests.helpers import assert_same_run, flags, tiny
 from vit.text.lm.settings import LanguageModellingConfig
+from vit.text.parsing.config import ParsingConfig
 from vit.text.translation.settings import TranslationConfig
 from vit.vision.downstream.settings import FinetuneConfig, ProbeConfig
 from vitmae.cli import COMMANDS, main
@@ -133,7 +134,7 @@ def test_the_papers_recipes(size, millions):
 def test_the_demo_draws_a_photo_that_it_did_not_train_on(cli, tmp_path):
     code, out, _ = cli("demo", "--out", tmp_path, "--steps", 2)
     assert (code, out) == (0, f"{tmp_path / 'reconstruction.png'}\n")
-    assert Image.open(out.strip()).width > 1000
+    assert Image.open(out.strip()).width > 3 * 256
     assert not list(tmp_path.glob("photos/train/chelsea*"))
 
 
@@ -173,11 +174,13 @@ def test_the_commands_that_use_a_classifier(cli, tmp_path, finetuned, colours_va
 
 @pytest.mark.parametrize("recipe", vitmae.list_recipes())
 def test_every_recipe_parses_and_says_what_to_expect(cli, recipe):
-    kinds = dict.fromkeys(["mae", "vit", "beit", "distill"], PretrainConfig) | {
+    kinds = dict.fromkeys(["mae", "vit", "beit", "distill", "igpt"], PretrainConfig) | {
         "probe": ProbeConfig
     }
-    kinds |= dict.fromkeys(["gpt", "gpt2", "bert", "lm"], LanguageModellingConfig)
-    kind = (kinds | {"translate": TranslationConfig}).get(recipe.split("-")[0], FinetuneConfig)
+    kinds |= dict.fromkeys(["gpt", "gpt2", "bert", "lm", "xl"], LanguageModellingConfig)
+    kind = (kinds | {"translate": TranslationConfig, "parse": ParsingConfig}).get(
+        recipe.split("-")[0], FinetuneConfig
+    )
     languages = {"source": "en", "target": "de"} if kind is TranslationConfig else {}
     resolve(kind, recipe, {"data": "a", "out": "b"} | languages)
     assert re.search("# (Published|Measured|Not measured)", cli("recipes", recipe)[1])

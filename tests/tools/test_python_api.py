@@ -112,7 +112,8 @@ def test_ones_own_loss_mask_and_transform_are_the_ones_in_use(photos):
         "mask": lambda image, _: image[0, ::4, ::4] == 0,
     }
     vitmae.pretrain(data=photos, **own, **tiny(model__target="raw", train__steps=1))
-    assert seen[-1].shape == (8, 12, 48) and seen[-1].max() < -1.5  # only black patches are hidden
+    *_, last = (target for target in seen if len(target) == 8)
+    assert last.shape == (8, 12, 48) and last.max() < -1.5  # only black patches are hidden
 
 
 def test_a_task_follows_a_plain_loop_and_logs_its_own_metrics(tmp_path):

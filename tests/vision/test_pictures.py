@@ -1,5 +1,7 @@
 import numpy as np
+import pytest
 import torch
+from PIL import Image
 from sklearn.metrics.pairwise import cosine_similarity
 
 import vitmae
@@ -39,3 +41,22 @@ def test_a_map_keeps_the_classes_apart(pretrained, colours):
         > 0.8
     )
     assert found[0]["label"] == "blue"
+
+
+def test_a_copy_is_the_nearest_neighbour_in_arrays_and_among_deep_files(tmp_path, pretrained):
+    images = np.random.default_rng(0).integers(256, size=(4, 16, 16, 3), dtype=np.uint8)
+    images[3] = images[1]
+    found = vitmae.neighbours(pretrained, images, top=2).info["images"]
+    assert found[1]["neighbours"][0]["path"] == found[3]["path"]
+
+    (tmp_path / "data").mkdir()
+    for name, image, gain in zip(
+        ("data/a", "data/b", "data/c", "query"), images, (16, 4, 16, 4), strict=True
+    ):
+        Image.fromarray(image[..., 0] * np.uint16(gain)).save(tmp_path / f"{name}.png")
+    (found,) = vitmae.neighbours(pretrained, tmp_path / "data", tmp_path / "query.png").info[
+        "images"
+    ]
+    assert found["neighbours"][0]["similarity"] == pytest.approx(1)
+    with pytest.raises(vitmae.UserError, match="same features"):
+        vitmae.feature_map(pretrained, images[[1, 1, 1]])

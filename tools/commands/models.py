@@ -8,6 +8,7 @@ from vit.errors import UserError, require, some
 from vit.files import atomic_write
 from vit.inputs import ModelSource, is_path
 from vit.runtime.config import Device, InferencePrecision, Precision
+from vit.store.origins import CARD, origins_of
 from vit.store.registry import kind_of, resolved
 from vit.vision.config import ViTOptions
 
@@ -26,18 +27,18 @@ def load(model: ModelSource, **options: Any) -> Any:
     from vit.store.models import load_model
 
     if not options:
-        return load_model(model)
+        return _with_origins(load_model(model), model)
     from vit.vision.convert.loading import with_options
 
     stored = with_options(model, _options(options))
-    return resolved(kind_of(stored).load)(stored)
+    return _with_origins(resolved(kind_of(stored).load)(stored), model)
 
 
 def load_encoder(model: ModelSource, **options: Any) -> "ViT":
     """Return a copy of any model's encoder. `options`, such as `image_size`, adapt it."""
     from vit.vision.convert.loading import encoder_from, with_options
 
-    return encoder_from(with_options(model, _options(options)))
+    return _with_origins(encoder_from(with_options(model, _options(options))), model)
 
 
 def load_translator(
@@ -99,7 +100,7 @@ def export(
     require(is_free(target), f"{out} exists already. Remove it, or choose another --out.")
     from vit.store.models import read_model
 
-    from ..card import CARD, write_card
+    from ..card import write_card
 
     stored = read_model(model)
     kind = kind_of(stored)
@@ -117,6 +118,13 @@ def export(
         if draft.is_dir() and not (draft / CARD).exists():
             write_card(draft, to, model, stored.config)
     return target
+
+
+def _with_origins(loaded: Any, source: ModelSource) -> Any:
+    """Its licences then reach the card of whatever is made of it."""
+    if is_path(source) or hasattr(source, "origins"):
+        loaded.origins = origins_of(source)
+    return loaded
 
 
 def _options(given: dict[str, Any]) -> ViTOptions:

@@ -73,6 +73,8 @@ def score_trees(
         rules: One of evalb's parameter files. By default, the rules of COLLINS.prm.
         encoding: Encoding of the files that have no byte-order mark.
     """
+    for name in (gold, predicted):
+        require(Path(name).expanduser().is_file(), f"There is no file of trees at {name}.")
     wanted = list(trees_in(Path(gold).expanduser(), encoding))
     lines = enumerate(read_lines(Path(predicted).expanduser(), encoding), 1)
     found = [tree_of(line, f"The tree at {predicted}, line {number},") for number, line in lines]

@@ -30,7 +30,7 @@ def visualize(
     layer: int = -1,
     count: int = 6,
     seed: int = 0,
-    image_size: int | None = None,
+    image_size: int | tuple[int, int] | None = None,
     device: Device = "auto",
     table: dict[str, Any] | None = None,
     each_head: bool = True,
@@ -101,6 +101,7 @@ def neighbours(
     check_picture(out, count, seed)
     require(top > 0, "top must be above 0.")
     from vit.vision.convert.loading import encoder_for_features
+    from vit.vision.data.statistics import fitted_for_inference
     from vit.vision.downstream.predict import features_of
     from vit.vision.pictures.similarity import neighbour_grid
     from vit.vision.sources.find import find_images
@@ -112,10 +113,11 @@ def neighbours(
         encoder_for_features(model),
         on_one_device(device, precision, None, None),
     )
+    view = fitted_for_inference(encoder.config, files)  # one scale of deep pixels for both
     asked, known = (
-        features_of(encoder, part, pool or usual, evaluator) for part in (queries, files)
+        features_of(encoder, part, pool or usual, evaluator, view=view) for part in (queries, files)
     )
-    return saved(neighbour_grid(queries, asked, files, known, encoder.config, top), out)
+    return saved(neighbour_grid(queries, asked, files, known, view, top), out)
 
 
 def feature_map(
@@ -154,6 +156,10 @@ def feature_map(
     encoder, usual = encoder_for_features(model)
     known = features_of(encoder, files, pool or usual, on_one_device(device, precision, None, None))
     require(len(known[0]) > 2, "A map needs three or more images.")
+    require(
+        (known[1] != known[1][0]).any(),
+        "All images have the same features: there is nothing to map.",
+    )
     return saved(similarity.feature_map(files, known, encoder.config, seed), out)
 
 
@@ -167,7 +173,7 @@ def progress(run: str | Path, out: str | Path | None = None, count: int = 6) -> 
     """
     is_animated = Path(out or "").suffix.lower() == ".gif"
     check_picture(None if is_animated else out, count)
-    require(run, "Name a run folder.")
+    require(run and Path(run).expanduser().is_dir(), f"There is no run folder at {run}.")
     from vit.store.run_folder import RunFolder
     from vit.train.logging.report import evenly_spaced, pictures_in
     from vit.vision.pictures.progress import frames_of, over_time

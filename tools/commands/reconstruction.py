@@ -51,7 +51,7 @@ def reconstruct(
     Args:
         model: A run folder, model folder, checkpoint or Hub name.
         data: An image, or a folder, archive, table or pack of them.
-        out: The picture to write; or a new folder, for the grid, each panel and the losses.
+        out: The picture to write; or, with no dot in its name, a new folder for each panel too.
         mask_ratios: One or more shares to hide. By default, the one the model trained with.
         count: Most images to draw.
         seed: Chooses the images and the masks.
@@ -96,7 +96,7 @@ def reconstruct(
         grid[0] * grid[1] * shape.patch_size**2 <= MAX_PIXELS, "A panel has at most 4096 × 4096 px."
     )
     subjects: list[pictures.Subject] = []
-    for number, source in enumerate([model, *([beside] if is_path(beside) else beside)]):
+    for number, source in enumerate([model, *_listed(beside)]):
         loaded = _load(source, grid=shape.grid) if number else first
         own = loaded.config.encoder
         own = replace(own, image_size=(grid[0] * own.patch_size, grid[1] * own.patch_size), **view)
@@ -109,7 +109,7 @@ def reconstruct(
         usual, ratio = first.usual_masking
         masks = [
             pictures.drawn_mask(masking or usual, share, grid, len(files), seed)
-            for share in mask_ratios or [ratio]
+            for share in _listed(mask_ratios) or [ratio]
         ]
     else:
         masks = [pictures.own_mask(mask, grid).expand(len(files), -1, -1)]
@@ -183,6 +183,10 @@ def error_map(
     return saved(picture, out)
 
 
+def _listed(values: Any) -> list[Any]:
+    return list(values) if isinstance(values, list | tuple) else [values]
+
+
 def _load(model: ModelSource, image_size: Any = None, grid: tuple[int, int] | None = None) -> Any:
     """Return a frozen copy, with this size of input or this grid of patches."""
     from vit.core.inference import frozen_copy
@@ -207,7 +211,7 @@ def _write_panels(folder: Path, picture: "Image", columns: "list[Column]") -> No
             for number, column in enumerate(columns):
                 title = column.title.partition("\n")[0]
                 word = "reconstruction" if column.losses else title.split()[0]
-                name = f"{row + 1}-{Path(image['path']).stem[:80]}-{number + 1}-{word}.png"
+                name = f"{row + 1}-{Path(image['path']).stem[:40]}-{number + 1}-{word}.png"
                 save_picture(column.panels[row], draft / name)
                 loss = f"{column.losses[row]:.6g}" if column.losses else ""
                 yield [name, as_text(image["path"]), as_text(title), loss]

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 
 import torch
 
+from vit.console import log
 from vit.errors import require
 from vit.store.keys import prefixed
 from vit.store.names import PREPROCESSOR
@@ -52,6 +53,8 @@ def read_transformers(stored: Stored) -> Stored:
         interpolation="bicubic" if processor.get("resample") == 3 else "bilinear",
     )
     tensors = gpt2_tensors(stored.tensors)
+    if tensors.pop("score.weight", None) is not None:
+        log(f"The classification head of {stored.name} is left out. `vitmae probe` trains one.")
     embedding, positions = tensors.pop("embedding.weight"), tensors.pop("positions")
     tensors |= {
         "patch_embed.palette": palette,

@@ -1,6 +1,5 @@
 """Models download from the Hugging Face Hub by name."""
 
-import re
 from pathlib import Path
 
 from vit.errors import UserError, require
@@ -15,13 +14,12 @@ from .names import (
     WEIGHTS,
     weight_files,
 )
+from .origins import is_hub_name
 
 
 def download(name: str) -> Path:
     missing = f"There is no model at {name}"
-    is_hub_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)
-    # A mistyped path under a folder that exists should not be sent to the Hub.
-    require(is_hub_name and not Path(name).parent.is_dir(), f"{missing}.")
+    require(is_hub_name(name), f"{missing}.")
     from huggingface_hub import errors, hf_hub_download
 
     uncached: list[str] = []

@@ -90,3 +90,10 @@ def test_a_run_resumes_exactly_and_is_the_same_on_two_ranks(assert_resumes_and_s
     )
     assert run.metrics["val_loss"] < math.log(257)
     assert vitmae.evaluate(run, data["val"])["loss"] == pytest.approx(run.metrics["val_loss"])
+
+
+def test_training_sequences_fill_the_memory():
+    config = random_model(memory=30).config
+    assert config.longest(None) == 36
+    with pytest.raises(UserError, match="at least 34"):
+        config.longest(16)

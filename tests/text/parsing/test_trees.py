@@ -79,3 +79,10 @@ def test_scores_follow_the_rules_of_evalb(tmp_path):
     (tmp_path / "own.prm").write_text("## Rules\nDELETE_LABEL TOP\nEQ_WORD a other\nLABELED 0\n")
     own = vitmae.score_trees(*files, rules=tmp_path / "own.prm")
     assert (own["count"], own["mismatched"]) == (4, 1)  # now the empty element is a word
+
+
+def test_untagged_trees_are_scored_and_failed_parses_skipped(tmp_path):
+    (tmp_path / "gold").write_text("(S (A (N a) (-NONE- *)) (. .))\n(S (N b))\n")
+    (tmp_path / "found").write_text("(S (XX a) (XX .))\n(())\n")
+    found = vitmae.score_trees(tmp_path / "gold", tmp_path / "found")
+    assert (found["recall"], found["skipped"]) == (50, 1) and "tag_accuracy" not in found

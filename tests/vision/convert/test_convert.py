@@ -180,7 +180,7 @@ def test_a_timm_folder_keeps_its_preprocessing(tmp_path):
         ("vit_tiny_patch16_224", {"act_layer": "quick_gelu"}, "activation"),
         ("vit_tiny_patch16_224", {"qk_norm": True}, "unexpected tensors"),
         ("vit_tiny_patch16_224", {"qkv_bias": False}, "lacks tensors"),
-        ("deit_tiny_distilled_patch16_224", {}, "not a plain ViT"),
+        ("test_resnet", {}, "not a plain ViT"),
     ],
 )
 def test_other_architectures_are_refused(tmp_path, name, changes, message):

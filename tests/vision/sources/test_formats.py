@@ -54,7 +54,7 @@ def test_every_command_reads_an_archive(tmp_path, photos, pretrained, finetuned,
     archive = write_archive(tmp_path / "val.tar", members(colours_val))
     assert vitmae.evaluate(finetuned, archive) == vitmae.evaluate(finetuned, colours_val)
     for call in (vitmae.reconstruct, vitmae.visualize):
-        assert call(pretrained, archive) == call(pretrained, colours_val)
+        assert call(pretrained, archive).tobytes() == call(pretrained, colours_val).tobytes()
     features = [vitmae.embed(finetuned, data)["features"] for data in (archive, colours_val)]
     assert np.array_equal(*features)
     assert next(vitmae.classify(finetuned, archive))["path"] == f"{archive}/green/0.png"

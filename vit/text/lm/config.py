@@ -1,5 +1,6 @@
 """These are a language model's shape and its sampling options. This imports no torch."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -53,7 +54,12 @@ class LanguageConfig(TextConfig):
     def longest(self, wanted: int | None) -> int:
         """Return the length of a sequence. With a memory, that is several segments."""
         if self.memory:
-            return wanted or SEGMENTS * self.context
+            least = self.context + self.memory  # or the longest distances would never be trained
+            require(
+                (wanted or least) >= least,
+                f"With this context and memory, length must be at least {least}.",
+            )
+            return wanted or max(SEGMENTS, math.ceil(least / self.context)) * self.context
         return min(wanted or self.context, self.context)
 
 

@@ -112,7 +112,7 @@ def held_out(model: LanguageModel, text: PlainText, length: int | None = None) -
     ids, _ = text.ids(vocabulary, config.is_masked)
     if not model.memory:
         return LMDataset(
-            ids, vocabulary, config.is_masked, min(config.longest(length), config.context)
+            ids, vocabulary, config.is_masked, min(length or config.context, config.context)
         )
     # Each block reaches one memory further back. After that many tokens, a sequence gives exactly
     # what one pass over the whole text would, on any number of ranks.

@@ -9,7 +9,6 @@ from vit.text.translation.config import TranslatorConfig
 from vit.train.config import RunConfig
 
 KIND = "parser"
-ANY_TAG = "XX"
 
 
 @dataclass(kw_only=True)

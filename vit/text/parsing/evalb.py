@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from vit.console import log
 from vit.errors import require
 from vit.lines import read_lines
 
-from .trees import EMPTY, ROOTS, Tree
+from .trees import ANY_TAG, EMPTY, ROOTS, Tree
 
 PUNCTUATION = (",", ":", "``", "''", ".")
 
@@ -35,6 +36,7 @@ class Rules:
                     same[other] = same.get(one, one)
                 case ["LABELED", value]:
                     rules.is_labelled = value != "0"
+        require(rules != cls({""}, {}), f"{path} has none of evalb's rules, such as DELETE_LABEL.")
         return rules
 
     def applied(self, tree: Tree) -> tuple[list[str], list[str], Counter[tuple[str, int, int]]]:
@@ -53,6 +55,12 @@ def bracket_scores(pairs: Iterable[tuple[Tree, Tree]], rules: Rules) -> dict[str
     """Score (gold, predicted) pairs. Those with no prediction, or other words, are left out."""
     sums = Counter[str]()
     for gold, predicted in pairs:
+        if set(predicted.tags) == {ANY_TAG}:  # with no tags, it cannot say what is punctuation
+            bare = gold.without([EMPTY])
+            predicted = (
+                predicted._replace(tags=bare.tags) if bare.words == predicted.words else predicted
+            )
+            sums["untagged"] += 1
         (words, tags, wanted), (their_words, their_tags, found) = map(
             rules.applied, (gold, predicted)
         )
@@ -69,14 +77,22 @@ def bracket_scores(pairs: Iterable[tuple[Tree, Tree]], rules: Rules) -> dict[str
             tagged=sum(map(str.__eq__, tags, their_tags)),
         )
     require(sums["count"], "No predicted tree has the words of its gold tree.")
+    if sums["mismatched"]:
+        log(
+            f"WARNING: {sums['mismatched']:,} trees are not scored, since their words or "
+            "punctuation tags differ from the gold ones."
+        )
 
     def percent(part: str, whole: str) -> float:
         return 100 * sums[part] / max(sums[whole], 1)
 
-    return {
-        "f1": 200 * sums["matched"] / max(sums["wanted"] + sums["found"], 1),
-        "precision": percent("matched", "found"),
-        "recall": percent("matched", "wanted"),
-        "exact_match": percent("exact", "count"),
-        "tag_accuracy": percent("tagged", "words"),
-    } | {name: sums[name] for name in ("count", "skipped", "mismatched") if sums[name]}
+    return (
+        {
+            "f1": 200 * sums["matched"] / max(sums["wanted"] + sums["found"], 1),
+            "precision": percent("matched", "found"),
+            "recall": percent("matched", "wanted"),
+            "exact_match": percent("exact", "count"),
+        }
+        | ({} if sums["untagged"] else {"tag_accuracy": percent("tagged", "words")})
+        | {name: sums[name] for name in ("count", "skipped", "mismatched") if sums[name]}
+    )

@@ -17,9 +17,9 @@ from vit.text.translation.config import Search
 from vit.text.translation.search import search_in_batches
 from vit.text.translation.tokenizer import END, Tokenizer, stored_tokenizer
 
-from .config import ANY_TAG, KIND, ParserConfig
+from .config import KIND, ParserConfig
 from .model import FIRST_ACTION, TreeBeams, TreeModel
-from .trees import Bracket, Tree, words_of
+from .trees import ANY_TAG, Bracket, Tree, words_of
 
 WORD_START = "▁"  # SentencePiece's
 MAX_PIECES = 16  # of one word

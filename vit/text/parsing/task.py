@@ -17,11 +17,11 @@ from vit.text.translation.seq2seq import Numbered, Seq2Seq, map_over_ranks, show
 from vit.text.translation.tokenizer import END, Tokenizer, learn_tokenizer
 from vit.train.start import Result, train
 
-from .config import ANY_TAG, ParsingConfig
+from .config import ParsingConfig
 from .evalb import Rules, bracket_scores
 from .model import TreeModel
 from .parser import LENGTH_PENALTY, Parser, spelling
-from .trees import Tree, read_treebank
+from .trees import ANY_TAG, Tree, read_treebank
 
 
 class HeldOut(Numbered):

@@ -14,6 +14,7 @@ SUFFIXES = (".mrg", ".tree", ".trees", ".ptb", ".parse", ".psd", ".fid")  # in a
 COMMENTS = ("*x*", "<", "#", ";")  # how lines between the trees of distributed treebanks begin
 ROOTS = ("", "TOP", "ROOT")
 EMPTY = "-NONE-"
+ANY_TAG = "XX"
 # Only ASCII spaces part words. Treebanks have words with a hair space or a no-break space inside.
 TOKEN = re.compile(r"[()]|[^()\s]+", re.ASCII)
 WORD = re.compile(r"\S+", re.ASCII)
@@ -87,7 +88,11 @@ def tree_of(text: str, place: str) -> Tree:
             at += 4
         else:
             label = "" if label in "()" else label
-            require(label or not stack, f"{place} has a bracket with no label, or lacks a ).")
+            is_blank = tokens[at + 1 : at + 2] == [")"]  # as in (()), which marks a failed parse
+            require(
+                label or is_blank or not stack,
+                f"{place} has a bracket with no label, or lacks a ).",
+            )
             stack.append(len(tree.brackets))
             plain = label if label[:1] == "-" else re.split("[-=]", label)[0]
             tree.brackets.append(Bracket(plain, len(tree.words), 0))

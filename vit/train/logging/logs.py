@@ -11,6 +11,7 @@ from PIL.Image import Image
 from vit.console import warning_on_error
 from vit.files import atomic_write, flush
 from vit.results import is_our_file, save_picture
+from vit.store.origins import origins_of
 from vit.store.run_folder import Row, RunFolder, as_stored, is_evaluation, read_rows
 from vit.train.config import LoopConfig
 
@@ -41,6 +42,11 @@ class Logs:
         for drawn_at, _, picture in pictures_in(folder):
             if drawn_at > evaluated and is_our_file(picture):
                 picture.unlink()
+        if step and folder.about.exists():  # the run may have moved away from its --init
+            about.origins = About.read(folder).origins
+        else:
+            for source in (getattr(config, name, None) for name in ("init", "teacher")):
+                about.origins |= {} if source is None else origins_of(source)
         with atomic_write(folder.about) as draft:
             draft.write_text(json.dumps(as_stored(vars(about))))
         self._unwritten = {folder.metrics: bytearray(), folder.timings: bytearray()}

@@ -49,7 +49,7 @@ class RunView:
         self.results = latest_metrics(metrics)
         self.about = about = About.read(folder)
         self.sentence, self.main_score = about.sentence(folder), about.main_score(self.results)
-        self.warnings = about.warnings(self.results)
+        self.warnings = about.warnings(folder, self.results)
         if timings:
             speeds = sorted(row["samples_per_s"] for row in timings)
             self.results["samples_per_s"] = speeds[len(speeds) // 2]

@@ -3,9 +3,11 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import yaml
 
+from vit.store.origins import Origins
 from vit.store.run_folder import Row, RunFolder, latest_metrics, read_rows
 
 
@@ -20,6 +22,7 @@ class About:
     loss_title: str = "Loss"
     baseline: str = "a trivial baseline"
     charts: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    origins: Origins = field(default_factory=dict)
 
     @classmethod
     def read(cls, folder: RunFolder) -> "About":
@@ -60,17 +63,24 @@ class About:
             text += f", against {number(baseline_of(key))} for {self.baseline}"
         return f"{text}."
 
-    def warnings(self, results: Row) -> list[str]:
+    def warnings(self, folder: RunFolder, results: Row) -> list[str]:
         found = [results["val_warning"]] if results.get("val_warning") else []
+        settings = yaml.safe_load(folder.config.read_bytes())
+        if (
+            settings.get("val")
+            and Path(settings["val"]) == Path(settings["data"])
+            and settings["val"][0] != "<"
+        ):
+            found.append("The held-out data is the training data, so its scores say little.")
         for key in (name.removesuffix("_low") for name in results if name.endswith("_low")):
             low, baseline, high = (
                 results.get(k) for k in (f"{key}_low", baseline_of(key), f"{key}_high")
             )
             if low is not None and baseline is not None and high is not None:
-                is_better = high < baseline if key.endswith("loss") else low > baseline
-                found += (
-                    [] if is_better else [f"The model is not clearly better than {self.baseline}."]
-                )
+                if low <= baseline <= high:
+                    found.append(f"The model is not clearly better than {self.baseline}.")
+                elif (baseline < low) == key.endswith("loss"):
+                    found.append(f"The model is worse than {self.baseline}.")
         if chosen_by := results.get("selected_on_val_by"):
             found.append(
                 f"The held-out {chosen_by} chose this model, so its scores are somewhat too good."

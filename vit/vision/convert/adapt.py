@@ -3,6 +3,7 @@
 from dataclasses import asdict, replace
 
 from vit.data.dataset import Tensors
+from vit.errors import require
 from vit.store.stored import Stored
 from vit.vision.config import ViTConfig
 from vit.vision.model import stretch_table
@@ -14,6 +15,10 @@ def adapted(stored: Stored, new: ViTConfig) -> Stored:
 
 
 def adapt_tensors(tensors: Tensors, old: ViTConfig, new: ViTConfig) -> Tensors:
+    require(
+        not old.palette or (old.channels, old.mean, old.std) == (new.channels, new.mean, new.std),
+        "An iGPT's palette fixes its channels, mean and std. Leave those settings out.",
+    )
     result = dict(tensors)
     for name, tensor in tensors.items():
         if name.endswith("pos_embed"):

@@ -92,7 +92,7 @@ class Distillation(Finetuning):
 def with_distillation_token(model: Classifier, init: Stored | None) -> Classifier:
     """The token is a register: DeiT adds a position to it, which is only more of the same token."""
     encoder = model.encoder
-    if init and init.config.get("distilled"):
+    if init and (init.config.get("distilled") or encoder.config.registers == 1):  # it has one
         return Classifier(replace(model.config, distilled=True), encoder)
     shape = replace(encoder.config, registers=encoder.config.registers + 1)
     result = Classifier(replace(model.config, encoder=shape, distilled=True))
@@ -112,7 +112,7 @@ def _read_teacher(source: ModelSource, student: ClassifierConfig) -> tuple[Any, 
     """Return the module, its classes and their order, its input's shape, its mean and its std."""
     source = value_of(source)
     stored = read_unconverted(source) if is_path(source) else None
-    if stored and "architecture" in stored.config and "cls_token" not in stored.tensors:
+    if stored and "architecture" in stored.config and "vitmae" not in stored.config:
         model, settings = (
             _from_timm(stored),
             stored.config.get("pretrained_cfg", {}) | stored.config,
@@ -131,6 +131,9 @@ def _read_teacher(source: ModelSource, student: ClassifierConfig) -> tuple[Any, 
         )
         inputs = shape.channels, *shape.image_size
         return ours, config.classes, config.folder_order, inputs, shape.mean, shape.std
+    require(
+        "vitmae_task" not in settings, "The teacher must be a model of one class for each image."
+    )
     require(model.num_classes, "The teacher has no classification head.")
     classes = settings.get("label_names") or unnamed_classes(model.num_classes, "The teacher")
     return model, classes, "natural", settings["input_size"], settings["mean"], settings["std"]

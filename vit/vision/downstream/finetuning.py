@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from vit.console import log
 from vit.errors import require
 from vit.store.stored import Stored
 from vit.train.start import Result, train
@@ -67,6 +68,8 @@ def _carry_over_head(model: Classifier, stored: Stored) -> bool:
     if same != (now.classes, now.pool, now.task):
         return False
     old = classifier_from(stored)
+    if old.head_dist and not model.head_dist:
+        log("There is no --teacher, so the --init model's distillation head is left out.")
     weight, bias = old.plain_head()
     head = {
         "weight": weight / model.target_std[..., None],

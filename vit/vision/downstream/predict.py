@@ -10,7 +10,7 @@ from torch import Tensor
 
 from vit.data.evaluator import Evaluator
 from vit.vision.codecs.images import describe
-from vit.vision.config import Pool
+from vit.vision.config import Pool, ViTConfig
 from vit.vision.data.dataset import Images
 from vit.vision.data.statistics import fitted_for_inference
 from vit.vision.heads import Classifier
@@ -109,6 +109,7 @@ def features_of(
     pool: Pool,
     evaluator: Evaluator,
     unreadable: dict[str, str] | None = None,
+    view: ViTConfig | None = None,
 ) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
     """Return the numbers of the files that could be read, and their features."""
     features = np.empty(
@@ -117,7 +118,7 @@ def features_of(
     read = np.empty(len(files), np.int64)
     done, encoder = 0, evaluator.optimized(encoder)
     for batch in evaluator.batches(
-        Images(files, fitted_for_inference(encoder.config, files)), "Embedding", unreadable
+        Images(files, view or fitted_for_inference(encoder.config, files)), "Embedding", unreadable
     ):
         rows = slice(done, done := done + len(batch["index"]))
         with evaluator.running():

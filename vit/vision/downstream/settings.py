@@ -128,6 +128,10 @@ class FinetuneConfig(SupervisedConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         augment = self.augment
+        require(
+            self.teacher is not None or self.distill == DistillConfig(),
+            "The distill settings need --teacher.",
+        )
         if self.teacher is not None:
             require(
                 self.task in (None, "classification"), "--teacher is for --task classification."

@@ -40,8 +40,9 @@ def over_time(pictures: Pictures) -> Image.Image:
             columns.append(versions[0])
         elif not has_changing:
             has_changing = True
+            note = "".join(versions[0][0].partition("\n")[1:])
             columns += [
-                (f"step {step:,}", cells)
+                (f"step {step:,}{note}", cells)
                 for (step, _), (_, cells) in zip(pictures, versions, strict=True)
             ]
     titles, cells = zip(*columns, strict=True)

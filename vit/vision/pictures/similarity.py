@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,7 @@ def neighbour_grid(
         ranked = (
             (int(known[0][n]), float(similarity[n])) for n in np.argsort(-similarity)[: top + 1]
         )
-        near = [(n, s) for n, s in ranked if files.location(n) != queries.location(query)]
+        near = [(n, s) for n, s in ranked if not _is_same(files, n, queries, query)]
         near = near[: min(top, len(unit) - 1)]
         rows.append([left[query], *(right[n] for n, _ in near)])
         captions.append(
@@ -108,6 +109,21 @@ def feature_map(files: ImageFiles, known: Found, model: ViTConfig, seed: int) ->
         for n, label, (x, y) in zip(numbers, labels, places, strict=True)
     ]
     return sheet
+
+
+def _is_same(files: ImageFiles, index: int, others: ImageFiles, other: int) -> bool:
+    """A copy is another image, and worth finding."""
+    first: Any = files.location(index)
+    second: Any = others.location(other)
+    if files.is_in_memory or others.is_in_memory:
+        return (
+            files.root == others.root
+            and files.name(index) == others.name(other)
+            and np.array_equal(getattr(first, "pixels", first), getattr(second, "pixels", second))
+        )
+    if isinstance(first, str | Path) and isinstance(second, str | Path):
+        return Path(first).resolve() == Path(second).resolve()
+    return first == second
 
 
 def _unit(rows: NDArray[np.float32]) -> NDArray[np.float32]:
