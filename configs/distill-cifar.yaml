@@ -1,10 +1,10 @@
-# mae-cifar's encoder learns from DINOv2's cached features, in about three minutes of one core.
+# mae-cifar's encoder learns from DINOv2's cached features, in a few minutes of one core.
 # Measured on CIFAR-10; the docs' results have the figures.
 teacher: facebook/dinov2-small
 distill:
   cache: true
   grid: 5
-  images: 18000
+  images: 13000
 model:
   width: 192
   depth: 6

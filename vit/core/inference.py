@@ -35,7 +35,8 @@ class OneDNNProduct(nn.Module):
     def forward(
         self, x: Tensor, weight: Tensor, bias: Tensor | None = None, first_row: int | None = None
     ) -> Tensor:
-        if not x.is_cpu or x.requires_grad or torch.is_autocast_enabled("cpu"):
+        is_cast = torch.is_autocast_enabled("cpu") and self.weights != "int8"
+        if not x.is_cpu or x.requires_grad or is_cast:
             return F.linear(x, weight, bias)
         if self.weights == "plain":
             return (onednn_linear if x.dtype == torch.float32 else F.linear)(x, weight, bias)

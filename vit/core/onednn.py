@@ -27,18 +27,22 @@ def prepack(weight: Tensor, bias: Tensor | None) -> Packed:
 def prepack_int8(weight: Tensor, bias: Tensor | None) -> Packed:
     """Each output has its scale, and so has each token: a batch's sentences stay independent."""
     scales = _peaks(weight) / WEIGHT_LEVELS
-    levels = (weight / scales).round_().to(torch.int8)
+    levels = (weight * (1 / scales)).round_().to(torch.int8)
     packed = torch.ops.onednn.qlinear_prepack(levels, [PACKED_FOR_ROWS, weight.shape[1]])
     scales, zeros = scales[:, 0] / 127, torch.zeros(len(weight), dtype=torch.long)
-    rounding = torch.tensor(INPUT_ZERO + 0.5)  # the conversion to uint8 rounds down
 
     def product(x: Tensor) -> Tensor:
-        peaks = _peaks(x)
-        inputs = torch.addcdiv(rounding, x, peaks, value=127).to(torch.uint8)
-        y = torch.ops.onednn.qlinear_pointwise.default(
-            inputs, 1.0, INPUT_ZERO, packed, scales, zeros, None, 1.0, 0, x.dtype, "none", [], ""
+        dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else x.dtype
+        peaks = _peaks(x).float()
+        # Through int8, this is several times as fast as a conversion straight to uint8.
+        inputs = (
+            (x * (127 / peaks)).round_().to(torch.int8).view(torch.uint8).bitwise_xor_(INPUT_ZERO)
         )
-        return y.mul_(peaks) if bias is None else torch.addcmul(bias, y, peaks, out=y)
+        y = torch.ops.onednn.qlinear_pointwise.default(
+            inputs, 1.0, INPUT_ZERO, packed, scales, zeros, None, 1.0, 0, dtype, "none", [], ""
+        )
+        y.mul_(peaks.to(dtype))
+        return y if bias is None else y.add_(bias.to(dtype))
 
     return product
 

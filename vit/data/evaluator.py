@@ -60,7 +60,7 @@ class Evaluator:
     def running(self) -> Iterator[None]:
         """Set the precision, and turn gradients off, for running a model on a batch."""
         advice = "Lower --batch_size, or train.micro_batch in a training run."
-        precision = "fp32" if self.precision == "int8" else self.precision
+        precision = "auto" if self.precision == "int8" else self.precision  # for all else
         with memory_advice(advice), torch.no_grad(), autocast(self.world.device, precision):
             yield
 

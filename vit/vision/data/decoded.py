@@ -42,7 +42,9 @@ class DecodedCache:
         if is_first and cap_gb != 0 and not files.is_in_memory and hasattr(os, "memfd_create"):
             cap, needed = _cap(cap_gb), _estimated_bytes(files, model)
             if 0 < needed <= cap:
-                log(f"Keeping the decoded images in about {max(needed / 1e6, 1):,.0f} MB of memory.")
+                log(
+                    f"Keeping the decoded images in about {max(needed / 1e6, 1):,.0f} MB of memory."
+                )
                 descriptor = os.memfd_create("vitmae-images")
                 os.ftruncate(descriptor, _table_bytes(len(files)) + int(min(cap, 2 * needed)))
         path = descriptor and f"/proc/{os.getpid()}/fd/{descriptor}"
