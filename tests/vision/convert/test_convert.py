@@ -180,12 +180,17 @@ def test_a_timm_folder_keeps_its_preprocessing(tmp_path):
         ("vit_tiny_patch16_224", {"act_layer": "quick_gelu"}, "activation"),
         ("vit_tiny_patch16_224", {"qk_norm": True}, "unexpected tensors"),
         ("vit_tiny_patch16_224", {"qkv_bias": False}, "lacks tensors"),
-        ("test_resnet", {}, "not a plain ViT"),
     ],
 )
 def test_other_architectures_are_refused(tmp_path, name, changes, message):
     save_timm(tmp_path, name, **changes)
     with pytest.raises(UserError, match=message):
+        vitmae.load(tmp_path)
+
+
+def test_a_convnet_is_refused(tmp_path):
+    save_for_hf(timm.create_model("test_resnet"), tmp_path, safe_serialization=True)
+    with pytest.raises(UserError, match="not a plain ViT"):
         vitmae.load(tmp_path)
 
 
