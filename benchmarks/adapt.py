@@ -77,7 +77,7 @@ def run(
     root: Path,
     dataset: Dataset = "eurosat",
     side: int = 64,
-    steps: int = 200,
+    steps: int = 150,
     trials: list[dict[str, Any]] | None = None,
     pool: str = "cls",
 ) -> list[dict[str, Any]]:

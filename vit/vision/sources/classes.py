@@ -82,7 +82,8 @@ def read_labels(
     )
     counts = sorted(zip(np.bincount(places).tolist(), names, strict=True), key=lambda two: -two[0])
     shown = some([f"{name} ({count:,})" for count, name in counts], 8)
-    log(f"{len(names):,} classes{' by folder' if files.labels is None else ''}: {shown}.")
+    how = " by folder" if files.labels is None else ""
+    log(f"{len(files):,} images are in {len(names):,} classes{how}: {shown}.")
     return Labels(files, classes, np.array([numbers[name] for name in names])[places])
 
 
