@@ -57,7 +57,8 @@ def write_card(folder: Path, to: str, source: ModelSource, config: dict[str, Any
     parts = [f"---\n{yaml.safe_dump(front)}---", f"# {_what(config, to)}"]
     if run:
         about = About.read(run)
-        parts += ["## Training", _escaped(about.sentence(run, short_name))]
+        sentence = about.sentence(run, lambda name: name if name in bases else short_name(name))
+        parts += ["## Training", _escaped(sentence)]
         if scores := _scores(run, about):
             parts += ["## Held-out scores", *scores]
     else:

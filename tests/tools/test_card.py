@@ -1,9 +1,11 @@
+import json
 import re
 import shutil
 
 import pytest
 import torch
 import transformers
+import yaml
 from huggingface_hub import ModelCard
 
 import vitmae
@@ -53,3 +55,12 @@ def test_a_whole_mae_goes_to_transformers_and_back(tmp_path, target):
     torch.testing.assert_close(vitmae.load(folder)(images, order), model(images, order))
     with pytest.raises(UserError, match="target mean_colour"):
         vitmae.export(tiny_mae("mean_colour"), "hf-mae", tmp_path / "other")
+
+
+def test_a_card_names_a_hub_model_in_full(tmp_path, pretrained, colours):
+    run = vitmae.probe(init=pretrained, data=colours, out=tmp_path / "run")
+    settings, about = run.folder / "config.yaml", run.folder / "about.json"
+    settings.write_text(yaml.safe_dump(yaml.safe_load(settings.read_text()) | {"init": "lab/vit"}))
+    about.write_text(json.dumps(json.loads(about.read_text()) | {"origins": {"lab/vit": "mit"}}))
+    card = vitmae.export(run, "timm", tmp_path / "out") / "README.md"
+    assert "It started from lab/vit." in card.read_text()

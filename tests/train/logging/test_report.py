@@ -1,8 +1,10 @@
 import shutil
 from html.parser import HTMLParser
 
+import pytest
+
 import vitmae
-from vit.train.logging.charts import BASELINE
+from vit.train.logging.charts import BASELINE, Chart, Line
 
 HOSTILE = "<img src=x onerror=alert(1)>{{7*7}}&猫"
 
@@ -70,3 +72,15 @@ def test_the_page_opens_with_what_was_trained_and_does_not_flatter_a_collapsed_m
     assert "accuracy is 33.3% (95% interval 19.2% to 51.2%), against 33.3% for always" in opening
     assert "not clearly better" in opening and "val_" not in opening
     assert "2 3" in [line["stroke-dasharray"] for line in page.all("polyline")[:2]]
+
+
+@pytest.mark.parametrize("scores", [(98.75, 98.83), (100.0, 100.0), (0.0, 0.1), (50.0, 51.0)])
+def test_a_percent_chart_does_not_magnify_noise(scores):
+    ticks = Chart("Held-out AUC, %", [Line(list(enumerate(scores)), "black")]).y.ticks
+    assert 0 <= ticks[0] <= scores[0] and scores[1] <= ticks[-1] <= 100
+    assert ticks[-1] - ticks[0] >= 5
+
+
+def test_a_classifiers_report_opens_with_a_picture(tmp_path, pretrained, colours, colours_val):
+    run = vitmae.probe(init=pretrained, data=colours, val=colours_val, out=tmp_path)
+    assert "<img" in run.report.read_text().split("<h2>")[0]

@@ -173,6 +173,9 @@ class Classes(Objective):
         ]
         return scores
 
+    def picture(self, rows: Tensors, scores: Metrics) -> Image:
+        return self._bars("Held-out top-1 accuracy of each class, %", "top1", scores)
+
 
 class LabelSets(Objective):
     main = "map"
