@@ -26,7 +26,7 @@ def run(recipe: str, batch_size: int = 128, rounds: int = 9) -> dict[str, Any]:
         batch_size: Images in a step.
         rounds: Turns that each contender takes.
     """
-    model = resolve(PretrainConfig, recipe, {"data": "unused", "out": "unused"}).model.mae()
+    model = resolve(PretrainConfig, recipe, {"data": "unused", "out": "unwritten"}).model.mae()
     device = pick_device()
     train = TrainConfig(batch_size=batch_size, micro_batch=batch_size, compile=False)
     task = timed_step(model, train).stepper.task

@@ -93,7 +93,9 @@ def run(
     train = {"batch_size": size, "micro_batch": size, "precision": precision, "compile": compile}
     with TemporaryDirectory() as scratch:
         data = write_jpegs(Path(scratch), size)
-        settings = resolve(FinetuneConfig, recipe, {"data": data, "out": "unused", "train": train})
+        settings = resolve(
+            FinetuneConfig, recipe, {"data": data, "out": "unwritten", "train": train}
+        )
         builders: dict[str, Callable[[], Work]] = {
             OURS: partial(our_step, settings),
             "timm": partial(timm_step, settings, False, False),

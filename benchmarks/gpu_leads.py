@@ -37,7 +37,7 @@ TRAIN = TrainConfig(batch_size=BATCH_SIZE, micro_batch=BATCH_SIZE, precision="bf
 
 def settings_of(variety: str, **given: Any) -> PretrainConfig:
     recipe = f"mae-{'base' if ON_GPU else 'cifar'}{variety}"
-    return resolve(PretrainConfig, recipe, {"data": "unused", "out": "unused"} | given)
+    return resolve(PretrainConfig, recipe, {"data": "unused", "out": "unwritten"} | given)
 
 
 def with_bf16_residuals(task: Task) -> Task:

@@ -99,7 +99,7 @@ def run(
     size, precision = batch_size or (256 if on_gpu else 16), pick_precision(precision, device)
     train = TrainConfig(batch_size=size, micro_batch=size, precision=precision, compile=compile)
     ours = {OURS: recipe} | ({f"{OURS}, fast": fast} if fast else {})
-    unused = {"data": "unused", "out": "unused"}
+    unused = {"data": "unused", "out": "unwritten"}
     settings = {name: resolve(PretrainConfig, chosen, unused) for name, chosen in ours.items()}
     models = {name: chosen.model.mae() for name, chosen in settings.items()}
     builders: dict[str, Callable[[], Work]] = {

@@ -29,7 +29,7 @@ def run(
         steps: In a turn. If the save outlasts them, the rest of it counts as lost time.
         rounds: Turns of each kind.
     """
-    model = resolve(PretrainConfig, recipe, {"data": "unused", "out": "unused"}).model.mae()
+    model = resolve(PretrainConfig, recipe, {"data": "unused", "out": "unwritten"}).model.mae()
     train = TrainConfig(batch_size=batch_size, compile=False)
     step, lost, paused = timed_step(model, train), [], []
     seconds_for(step, step.device, 3)

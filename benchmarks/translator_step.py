@@ -1,6 +1,7 @@
 """The translator's training step against Marian's: python -m benchmarks.translator_step --help"""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -41,7 +42,8 @@ def batches(corpus: Corpus, train: TrainConfig, count: int) -> list[dict[str, to
 def our_steps(config: TranslatorConfig, corpus: Corpus, train: TrainConfig, count: int) -> Work:
     task = Translation(Translator(EncoderDecoder(config), None), corpus, smoothing=SMOOTHING)
     sampler, world = task.sampler(train.batch_size, 0), World(pick_device())
-    stepper, _ = set_up(task, sampler, train, OptimConfig(), 1, world)
+    undo = ExitStack()  # the process ends with the race
+    stepper, _ = set_up(task, sampler, train, OptimConfig(), 1, world, undo)
     work = batches(corpus, train, count)
     return lambda: [stepper.step([batch], 1, 1e-4) for batch in work]
 
