@@ -12,7 +12,6 @@ from vit.data.evaluator import Evaluator
 from vit.data.randomness import permutation
 from vit.errors import require
 from vit.fields import overrides_in
-from vit.igpt import task as igpt
 from vit.inputs import ImageSource, value_of
 from vit.train.resume import description_so_far
 from vit.train.start import Result, train
@@ -90,6 +89,8 @@ def pretrain(config: PretrainConfig) -> Result:
 
 def build_task(config: PretrainConfig) -> Task:
     if config.igpt.objective:
+        from vit.igpt import task as igpt  # it brings in the text models, which an MAE never needs
+
         return igpt.build_task(config, config.igpt, config.model, config.augment, config.monitor)
     files, held_out = splits_of(config, with_labels=False)
     stored = None if config.init is None else read_vit(config.init, config.model)
