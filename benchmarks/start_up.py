@@ -41,6 +41,7 @@ def start(data: Path, out: Path) -> dict[str, float]:
     flags = (
         f"{TINY} --train.batch_size=256 --train.workers=2 --train.log_every=1 --train.compile=false"
     )
+    flags += " --model.head_init=small"  # the default's probe is training, and no part of the start
     command = [sys.executable, "-m", "vitmae", "finetune", f"--data={data}", f"--out={out}"]
 
     def wait_for(steps: int) -> None:

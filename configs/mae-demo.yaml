@@ -1,4 +1,4 @@
-# The tiny model of `vitmae demo`: about three minutes on two cores.
+# The tiny model of `vitmae demo`: about two minutes on two cores.
 # It predicts raw pixels, so that all colour in its pictures is the model's own work.
 # Measured: a training loss of about 0.18, and a recognisable cat.
 model:

@@ -29,19 +29,18 @@ def prepack_int8(weight: Tensor, bias: Tensor | None) -> Packed:
     scales = _peaks(weight) / WEIGHT_LEVELS
     levels = (weight * (1 / scales)).round_().to(torch.int8)
     packed = torch.ops.onednn.qlinear_prepack(levels, [PACKED_FOR_ROWS, weight.shape[1]])
-    scales, zeros = scales[:, 0] / 127, torch.zeros(len(weight), dtype=torch.long)
+    scales, zeros = scales[:, 0], torch.zeros(len(weight), dtype=torch.long)
 
     def product(x: Tensor) -> Tensor:
         dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else x.dtype
-        peaks = _peaks(x).float()
+        x = x.to(dtype)  # in bf16, the passes below move half of the bytes
+        steps = _peaks(x) / (127 if dtype == torch.float32 else 126)  # bf16 could round up to 128
         # Through int8, this is several times as fast as a conversion straight to uint8.
-        inputs = (
-            (x * (127 / peaks)).round_().to(torch.int8).view(torch.uint8).bitwise_xor_(INPUT_ZERO)
-        )
+        inputs = (x / steps).round_().to(torch.int8).view(torch.uint8).bitwise_xor_(INPUT_ZERO)
         y = torch.ops.onednn.qlinear_pointwise.default(
             inputs, 1.0, INPUT_ZERO, packed, scales, zeros, None, 1.0, 0, dtype, "none", [], ""
         )
-        y.mul_(peaks.to(dtype))
+        y.mul_(steps)
         return y if bias is None else y.add_(bias.to(dtype))
 
     return product

@@ -12,9 +12,9 @@ from vit.torch_private import checkpoint_wrapper, compiler_settings, undo_compil
 
 from .task import Task
 
-# Compiling saves memory traffic, so its gain follows the activation bytes of the whole run. At
-# these sizes, it saves about twice the time that it takes.
-WORTH_COMPILING_BYTES = {"cpu": 2e11, "cuda": 1e13}
+# Compiling saves memory traffic, so its gain follows the activation bytes of the whole run. From
+# these sizes on, it wins back the time that it takes; benchmarks/compiling.py measures that.
+WORTH_COMPILING_BYTES = {"cpu": 1e12, "cuda": 1e13}
 
 
 @contextmanager
