@@ -30,7 +30,10 @@ def write_sentences(folder):
     return write_pairs(folder / "numbers", pairs)
 
 
-@pytest.mark.parametrize("name", ["pretrain-v1", "finetune-v1", "pretrain-v2", "train_lm-v2"])
+@pytest.mark.parametrize(
+    "name",
+    ["pretrain-v1", "finetune-v1", "pretrain-v2", "train_lm-v2", "pretrain-v3", "finetune-v3"],
+)
 def test_a_stored_model_scores_as_it_did_and_a_stored_run_resumes(tmp_path, name):
     command, stored = name.partition("-")[0], STORED / name
     data = write_data(tmp_path / "data")
@@ -64,9 +67,10 @@ def test_a_stored_translator_scores_as_it_did_and_its_run_resumes(tmp_path):
     assert result.metrics["val_loss"] == expected
 
 
-def test_a_stored_pack_holds_what_it_did(tmp_path):
+@pytest.mark.parametrize("name", ["pack-v1", "pack-v2"])
+def test_a_stored_pack_holds_what_it_did(tmp_path, name):
     model, data = STORED / "finetune-v1/model", write_data(tmp_path)
-    packed, loose = (vitmae.evaluate(model, source) for source in (STORED / "pack-v1", data))
+    packed, loose = (vitmae.evaluate(model, source) for source in (STORED / name, data))
     assert (packed["loss"], packed["per_class"]) == (loose["loss"], loose["per_class"])
 
 

@@ -1,0 +1,114 @@
+out: run
+devices: null
+train:
+  epochs: 10.0
+  min_steps: null
+  steps: 4
+  batch_size: 4
+  micro_batch: null
+  seed: 0
+  device: cpu
+  precision: fp32
+  compile: auto
+  cuda_graph: true
+  checkpoint_activations: false
+  workers: null
+  log_every: 1
+  eval_every: null
+  save_every: 2
+  save_minutes: 10.0
+  keep_every: null
+  select: null
+  timeout_minutes: 30.0
+optim:
+  name: adamw
+  base_lr: 0.00015
+  lr: 0.01
+  decay: cosine
+  decay_share: 0.2
+  min_lr: 1.0e-06
+  warmup_epochs: 1.0
+  warmup_steps: null
+  max_warmup: 0.1
+  betas:
+  - 0.9
+  - 0.999
+  muon_momentum: 0.95
+  muon_iterations: 5
+  eps: 1.0e-08
+  weight_decay: 0.05
+  clip: 1.0
+  ema: 0.9
+  average_last: null
+  average_every: 1000
+log:
+  wandb: false
+  wandb_project: vitmae
+  tensorboard: false
+data: data
+val: data
+init: null
+cache_gb: null
+table:
+  path: null
+  label: null
+  split: null
+  group: null
+  images: null
+  unlabelled: null
+task: null
+masks: null
+val_masks: null
+ignore_label: null
+balance: false
+teacher: null
+distill:
+  loss: hard
+  weight: null
+  temperature: 3.0
+model:
+  size: null
+  measure_mean_std: null
+  key: null
+  head_task: null
+  head_pool: null
+  classes: null
+  width: 8
+  depth: 1
+  heads: 2
+  mlp_ratio: null
+  activation: null
+  positions: null
+  patch_size: 4
+  image_size: 8
+  channels: null
+  bands: null
+  value_range: null
+  bit_depth: null
+  mean: null
+  std: null
+  fit: null
+  crop_share: null
+  interpolation: null
+  pool: mean
+  head_init: small
+  drop_path: 0.0
+  layer_decay: 0.75
+  relative_lr: false
+  last_blocks: null
+augment:
+  crop: resized
+  area:
+  - 0.35
+  - 1.0
+  aspect: 1.3333333333333333
+  clamp: false
+  flip: true
+  flip_vertical: false
+  quarter_turns: false
+  rand_augment: null
+  erase: 0.0
+  mixup: 0.0
+  cutmix: 0.0
+  smoothing: 0.1
+  repeats: 1
