@@ -7,14 +7,12 @@ from typing import Any
 
 import torch
 
-from vit.data.dataset import Tensors
 from vit.errors import require
 from vit.lines import SURROGATE, tidy
-from vit.runtime.config import InferencePrecision
-from vit.store.names import TOKENIZER
 from vit.store.stored import Stored
 from vit.text.translation.config import Search
 from vit.text.translation.search import search_in_batches
+from vit.text.translation.tokenized import TokenizedModel
 from vit.text.translation.tokenizer import END, Tokenizer, stored_tokenizer
 
 from .config import KIND, ParserConfig
@@ -26,11 +24,12 @@ MAX_PIECES = 16  # of one word
 LENGTH_PENALTY = 0.3  # the paper's
 
 
-class Parser:
-    """A parser turns sentences into trees. Its tensors are named as those of its `model`."""
+class Parser(TokenizedModel[TreeModel]):
+    """A parser turns sentences into trees."""
 
     def __init__(self, model: TreeModel, tokenizer: Tokenizer) -> None:
-        self.model, self.tokenizer, self.config = model, tokenizer, model.config
+        super().__init__(model, tokenizer)
+        self.config = model.config
         self.actions = dict(enumerate(self.config.actions, FIRST_ACTION))
         self.action_ids = {action: number for number, action in self.actions.items()}
 
@@ -54,17 +53,6 @@ class Parser:
 
     def description(self) -> dict[str, Any]:
         return {"kind": KIND, "parser": asdict(self.config)}
-
-    def files(self) -> dict[str, bytes]:
-        return {TOKENIZER: self.tokenizer.content}
-
-    def state_dict(self) -> Tensors:
-        return self.model.state_dict()
-
-    def optimize_for_inference(
-        self, device: torch.device, precision: InferencePrecision
-    ) -> "Parser":
-        return Parser(self.model.optimize_for_inference(device, precision), self.tokenizer)
 
     def parse(self, lines: Iterable[str], beam: int = 4) -> list[str]:
         """Return a tree in brackets for each tokenised sentence. A blank line stays blank."""

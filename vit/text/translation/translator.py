@@ -6,13 +6,8 @@ from heapq import nlargest
 from itertools import islice
 from typing import Any, NamedTuple
 
-import torch
-
-from vit.data.dataset import Tensors
 from vit.errors import require
 from vit.lines import SURROGATE, tidy
-from vit.runtime.config import InferencePrecision
-from vit.store.names import TOKENIZER
 from vit.store.stored import Stored
 
 from .config import KIND, Search, TranslatorConfig
@@ -20,6 +15,7 @@ from .languages import UNSPACED, language_of
 from .model import EncoderDecoder
 from .pieces import in_pieces
 from .search import Hypothesis, search_in_batches
+from .tokenized import TokenizedModel
 from .tokenizer import Tokenizer, stored_tokenizer
 
 
@@ -28,11 +24,11 @@ class Candidate(NamedTuple):
     score: float  # the log-probability over the length penalty, summed over a line's pieces
 
 
-class Translator:
-    """A translator turns text into text. Its tensors are named as those of its `model`."""
+class Translator(TokenizedModel[EncoderDecoder]):
+    """A translator turns text into text."""
 
     def __init__(self, model: EncoderDecoder, tokenizer: Tokenizer) -> None:
-        self.model, self.tokenizer = model, tokenizer
+        super().__init__(model, tokenizer)
         self.config = model.config
 
     @classmethod
@@ -44,17 +40,6 @@ class Translator:
 
     def description(self) -> dict[str, Any]:
         return {"kind": KIND, "translator": asdict(self.config)}
-
-    def files(self) -> dict[str, bytes]:
-        return {TOKENIZER: self.tokenizer.content}
-
-    def state_dict(self) -> Tensors:
-        return self.model.state_dict()
-
-    def optimize_for_inference(
-        self, device: torch.device, precision: InferencePrecision
-    ) -> "Translator":
-        return Translator(self.model.optimize_for_inference(device, precision), self.tokenizer)
 
     def translate(
         self, text: str | Iterable[str], beam: int = 4, length_penalty: float = 0.6
